@@ -1,6 +1,7 @@
 """A model on its way from its file to the compiler."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from tinykiln.flows.results import QuantizeResult, StreamResult, joined_notes
 from tinykiln.formats.models import self_contained
 from tinykiln.formats.opened_model import OpenedModel, open_model
 from tinykiln.formats.tflite.linear import HYBRID
-from tinykiln.graph import ElementType, Graph
+from tinykiln.frontends.decision import Decision
+from tinykiln.frontends.signal import Signal
+from tinykiln.graph import Array, ElementType, Graph
 from tinykiln.ops.trees import TreeEnsemble
 from tinykiln.passes.io_types import with_io_types
 from tinykiln.passes.streaming import Stream
@@ -28,6 +31,26 @@ class Model:
     quantization: QuantizeResult | None = None
     quantized_file: bytes | None = None
     """The .tflite that `reference` was read from, if it was quantized here."""
+    signal: Signal | None = None
+    """What input 0 holds, if there is a front end."""
+    decision: Decision | None = None
+    decision_output: int | None = None
+    """The position of the detected class, which is NO_DETECTION in most calls."""
+    anomaly_output: int | None = None
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether `reference` has more than the network."""
+        return bool(self.signal or self.decision or self.anomaly_output)
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the calls are one recording, even without --sequence."""
+        return bool(self.signal and self.signal.is_continuous)
+
+    def network_inputs(self, calls: Iterable[list[Array]]) -> Iterator[list[Array]]:
+        """For each call since a reset, the inputs of `opened.graph` that it leads to."""
+        return iter(calls)
 
     @property
     def path(self) -> Path:

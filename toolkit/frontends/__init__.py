@@ -1,0 +1,1 @@
+"""What a library computes before its network and after it, as graph operators."""
