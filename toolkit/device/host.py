@@ -1,14 +1,26 @@
 """The board `host`: a portable library in a child process, where a crash or a hang cannot take us along."""
 
+import itertools
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from tinykiln.device import host_worker
-from tinykiln.device.host_worker import READ, REQUEST, RESET, RESULT, RUN, TIMED_OUT, WRITE
+from tinykiln.device.host_worker import (
+    MANY,
+    PLACE,
+    READ,
+    REQUEST,
+    RESET,
+    RESULT,
+    RUN,
+    RUN_MANY,
+    TIMED_OUT,
+    WRITE,
+)
 from tinykiln.device.protocol.agent import Agent, Counters, Identity
 from tinykiln.errors import BoardError
 from tinykiln.firmware import Image
@@ -63,11 +75,37 @@ class HostAgent(Agent):
         return self._ask(REQUEST.pack(READ, offset, size), size)
 
     def run(self, *, seconds: float, counted: bool = False) -> None:
+        self._run(RUN, seconds)
+
+    def run_many(
+        self,
+        inputs: Sequence[tuple[int, bytes]],
+        outputs: Sequence[tuple[int, int]],
+        fills: bytes,
+        *,
+        resets: bool,
+        seconds: float,
+    ) -> list[bytes]:
+        """A call for each of `fills`, in one round trip. With `resets`, each starts with that `reset`.
+
+        An input is its offset and its bytes for all calls, and an output its offset and its size in one.
+        `seconds` is for each call.
+        """
+        count = len(fills)
+        places = [*((offset, len(data) // count) for offset, data in inputs), *outputs]
+        header = [MANY.pack(count, len(inputs), len(outputs), resets), *itertools.starmap(PLACE.pack, places)]
+        ends = list(itertools.accumulate((count * size for _, size in outputs), initial=0))
+        reply = self._run(RUN_MANY, seconds, b"".join([*header, fills, *(x for _, x in inputs)]), ends[-1])
+        return [reply[start:stop] for start, stop in itertools.pairwise(ends)]
+
+    def _run(self, command: int, seconds: float, data: bytes = b"", reply_size: int = 0) -> bytes:
         self._seconds = seconds
-        request = REQUEST.pack(RUN, min(round(1000 * seconds), _MOST_MILLISECONDS), 0)
-        (result,) = RESULT.unpack(self._ask(request, RESULT.size))
+        request = REQUEST.pack(command, min(round(1000 * seconds), _MOST_MILLISECONDS), len(data))
+        reply = self._ask(request + data, RESULT.size + reply_size)
+        (result,) = RESULT.unpack_from(reply)
         if result:
             raise BoardError(f"The model's run function returned the error {result}.", REMEDY)
+        return reply[RESULT.size :]
 
     def counters(self) -> Counters:
         return Counters(None, None, 0)

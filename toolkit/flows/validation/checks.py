@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tinykiln.flows.dataset import Dataset
 from tinykiln.flows.model import Model
 from tinykiln.flows.options import DEFAULT_SAMPLES
 from tinykiln.flows.recordings import seeded_recording
+from tinykiln.flows.validation.blocks import Calls as Calls
 from tinykiln.flows.validation.compare import DutRun, run_and_compare, with_layers_checked
 from tinykiln.flows.validation.running import Sample, as_rows
 from tinykiln.flows.validation.stream_check import StreamCheck
@@ -21,14 +21,6 @@ from tinykiln.metrics import Metric
 from tinykiln.quantize.values import stored
 from tinykiln.stimulus import default_samples, outputs_respond
 from tinykiln.targets.library import Library
-
-
-class Calls(Protocol):
-    """Each call's inputs. It can be gone through many times."""
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[list[Array]]: ...
 
 
 @dataclass(frozen=True)
@@ -94,7 +86,7 @@ class SampleCheck:
         numbers = np.linspace(0, last, count).round().astype(int).tolist()
         return replace(self, calls=ChosenSamples(self.calls, numbers), labels=None)
 
-    def joined(self, outputs: Sequence[Sequence[Array]]) -> list[Array]:
+    def joined(self, outputs: Calls) -> list[Array]:
         """From each call's outputs, an array for each output, with a row for each sample."""
         return [as_rows(values) for values in zip(*outputs, strict=True)]
 

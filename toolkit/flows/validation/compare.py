@@ -1,7 +1,7 @@
 """Runs samples on a board, and holds its outputs to the reference executor's."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,8 +11,10 @@ from tinykiln.device.protocol.npu_status import NpuFaultError
 from tinykiln.errors import BoardError
 from tinykiln.firmware import Image
 from tinykiln.flows.results import HostScore, StreamResult
+from tinykiln.flows.validation.blocks import Block, Calls, Sample, recordings_of, stacked
 from tinykiln.flows.validation.locate import LayerMismatch, first_differing_layer
-from tinykiln.flows.validation.running import Sample, differing, run_samples
+from tinykiln.flows.validation.running import differing, differing_calls, run_blocks
+from tinykiln.formats import Samples
 from tinykiln.graph import Array, Graph, Output
 from tinykiln.metrics import Metric
 from tinykiln.ops import execute
@@ -27,6 +29,16 @@ REBUILD = (
     "Or build the firmware again with the library and the agent of one `tinykiln compile --agent`."
 )
 NO_SEARCH = "To find the layer, run `tinykiln deploy` on the model file, with a board."
+
+
+@dataclass(frozen=True)
+class Mismatches:
+    """Of one block."""
+
+    count: int
+    first: int
+    """Its place in the block."""
+    explanation: str
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class DutRun:
     note: str = ""
     stream: StreamResult | None = None
     stream_failures: tuple[str, ...] = ()
-    outputs: Sequence[Sequence[Array]] = field(default=(), repr=False, compare=False)
+    outputs: Calls = field(default=(), repr=False, compare=False)
     """Of each call, if they were to be kept."""
     mismatch_words: str = "The board differs from the reference on"
     host: HostScore | None = None
@@ -80,7 +92,7 @@ def run_and_compare(
     image: Image,
     library: Library,
     graph: Graph,
-    samples: Iterable[Sample],
+    samples: Calls,
     on_progress: Callable[[int], None],
     sequence: bool = False,
     *,
@@ -95,58 +107,71 @@ def run_and_compare(
     reference = Reference(graph, library.float_abi is not None, sequence)
     predictions, kept = [], []
 
-    def difference(index: int, sample: Sample, outputs: list[Array]) -> str | None:
+    def judge(block: Block) -> Mismatches | None:
+        nonlocal reference
         if keep_outputs:
-            kept.append(outputs)
+            kept.append(block.outputs)
         if scoring:
-            real = [meant(x, port.type) for x, port in zip(outputs, library.outputs, strict=True)]
-            predictions.append(scoring[0].predict(real))
-        names = (port.name for port in library.outputs)
-        found = filter(None, map(first_difference, names, outputs, reference.outputs(sample, outputs)))
-        return next((f"In sample {numbers[index] if numbers else index}, {each}." for each in found), None)
+            real = [meant(x, port.type) for x, port in zip(block.outputs, library.outputs, strict=True)]
+            predictions.extend(map(scoring[0].predict, zip(*real, strict=True)))
+        if block.first and not block.since_reset:
+            reference = Reference(graph, library.float_abi is not None, sequence)
+        expected = _expected(reference, block)
+        wrong = np.flatnonzero(np.any(list(map(differing_calls, block.outputs, expected)), axis=0))
+        if not wrong.size:
+            return None
+        at, names = int(wrong[0]), (port.name for port in library.outputs)
+        found = map(first_difference, names, block.call(at)[1], (x[at, ...] for x in expected))
+        number = numbers[block.first + at] if numbers else block.first + at
+        return Mismatches(wrong.size, at, f"In sample {number}, {next(filter(None, found))}.")
 
     if any(isinstance(node.op, Loop) and node.op.is_open_ended for node in all_nodes(graph)):
         ahead: dict[Output, Array] = {}
         for sample in samples:  # The executor refuses an endless loop. A board would just fall silent.
             execute(graph, sample, ahead if sequence else None)
-    run = run_against(agent, image, library, difference, samples, on_progress, sequence)
-    run = replace(run, outputs=kept)
+    run = run_against(agent, image, library, judge, samples, on_progress, sequence)
+    if kept:
+        run = replace(run, outputs=Samples([np.concatenate(each) for each in zip(*kept, strict=True)]))
     if scoring and len(predictions) == len(scoring[1]):
         return replace(run, accuracy=scoring[0].score(predictions, scoring[1]))
     return run
+
+
+def _expected(reference: Reference, block: Block) -> list[Array]:
+    return stacked(reference.outputs(*block.call(at)) for at in range(len(block)))
 
 
 def run_against(
     agent: Agent,
     image: Image,
     library: Library,
-    difference: Callable[[int, Sample, list[Array]], str | None],
-    samples: Iterable[Sample],
+    judge: Callable[[Block], Mismatches | None],
+    samples: Calls,
     on_progress: Callable[[int], None],
     sequence: bool,
     *,
     counted: int = 0,
 ) -> DutRun:
-    """`difference` gets each sample's index, inputs and outputs once, and says what is wrong with them."""
+    """`judge` gets each block once, in order."""
     run = DutRun(damaged_flash=check_identity(agent.identify(), image))
     suspect: tuple[Sample, int] | None = None
     only_nan = set(range(len(library.outputs)))
 
-    def compare(index: int, sample: Sample, outputs: list[Array], counters: Counters | None) -> None:
+    def compare(block: Block, counters: Counters | None) -> None:
         nonlocal run, suspect
-        on_progress(index)
-        only_nan.intersection_update(at for at, x in enumerate(outputs) if np.isnan(x).all())
+        only_nan.intersection_update(at for at, x in enumerate(block.outputs) if np.isnan(x).all())
         run = replace(
-            run, samples=run.samples + 1, counters=counters or run.counters, has_numbers=not only_nan
+            run, samples=run.samples + len(block), counters=counters or run.counters, has_numbers=not only_nan
         )
-        if found := difference(index, sample, outputs):
-            suspect = suspect if run.mismatches else (sample, index)
-            run = replace(run, mismatches=run.mismatches + 1, first_mismatch=run.first_mismatch or found)
+        if found := judge(block):
+            suspect = suspect if run.mismatches else (block.call(found.first)[0], block.first + found.first)
+            explanation = run.first_mismatch or found.explanation
+            run = replace(run, mismatches=run.mismatches + found.count, first_mismatch=explanation)
         elif run.damaged_flash:  # saturated outputs can hide a layer that is wrong
-            suspect = suspect or (sample, index)
+            suspect = suspect or (block.call(0)[0], block.first)
 
     try:
-        run_samples(agent, library, samples, sequence, compare, counted)
+        run_blocks(agent, library, samples, sequence, compare, on_progress, counted)
         if counters := run.counters:
             deepest = max(counters.stack, agent.retry_after_reset(agent.counters).stack)
             run = replace(run, counters=replace(counters, stack=deepest))
@@ -160,12 +185,21 @@ def run_against(
         return run
     wrong = LayerMismatch(None, NO_SEARCH)
     if not library.layers or _can_search(image, library):
-        earlier = list(itertools.islice(samples, suspect[1] if sequence and library.state else 0))
+        earlier = _since_reset(samples, suspect[1]) if sequence and library.state else []
         try:
             wrong = first_differing_layer(agent, image, library, *suspect, earlier)
         except BoardError as error:  # the verdict stands all the same
             wrong = LayerMismatch(None, f"The search for the layer failed. {error.message}")
     return replace(run, layer_mismatch=wrong if wrong.layer or run.mismatches else None)
+
+
+def _since_reset(samples: Calls, index: int) -> list[Sample]:
+    """The calls of its recording that come before this one."""
+    for recording in recordings_of(samples):
+        if index < len(recording):
+            break
+        index -= len(recording)
+    return list(itertools.islice(recording, index))
 
 
 def with_layers_checked(

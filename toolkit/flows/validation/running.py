@@ -1,12 +1,16 @@
 """Runs samples on a board."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from tinykiln.device.host import HostAgent
 from tinykiln.device.protocol.agent import Agent, Counters
 from tinykiln.device.protocol.link import DisturbedError
+from tinykiln.flows.validation.blocks import Block, Calls, block_size, blocks_of, recordings_of, stacked
+from tinykiln.flows.validation.blocks import Sample as Sample
 from tinykiln.graph import Array, FeatureLayout
 from tinykiln.targets.library import FLOAT_TOLERANCE, IoTensor, Library
 
@@ -14,11 +18,92 @@ BASE_SECONDS = 10.0
 SECONDS_PER_OPERATION = 2e-6
 SECONDS_PER_ESTIMATED_CYCLE = 5e-7
 COUNTING_SLOWDOWN = 10
+_BOARD_BLOCK = 64
 
-
-Sample = Sequence[Array]
 OnOutputs = Callable[[int, Sample, list[Array], Counters | None], None]
 """Gets each sample's index, inputs and outputs once, in order. One also has its cost."""
+
+
+def run_blocks(
+    agent: Agent,
+    library: Library,
+    calls: Calls,
+    sequence: bool,
+    on_block: Callable[[Block, Counters | None], None],
+    on_progress: Callable[[int], None],
+    counted: int = 0,
+) -> None:
+    """`on_block` gets every call once, in order. One block also has the cost of a call."""
+    done = 0
+    for recording in recordings_of(calls):
+        if isinstance(agent, HostAgent):
+            for block in _on_host(agent, library, recording, sequence and bool(library.state), done):
+                on_progress(block.first + len(block) - 1)
+                on_block(block, agent.counters())
+        else:
+            gathered = _Gathered(done, min(_BOARD_BLOCK, block_size(library)), on_block, on_progress)
+            try:
+                run_samples(agent, library, recording, sequence, gathered.add, -1 if done else counted)
+            finally:  # what a board gave before it failed is judged too
+                gathered.flush()
+        done += len(recording)
+
+
+def _on_host(agent: HostAgent, library: Library, calls: Calls, carries: bool, start: int) -> Iterator[Block]:
+    places, seconds, done = [(x.offset, x.size) for x in library.outputs], run_seconds(library), 0
+    agent.reset(fill=_rubbish(start))
+    for inputs in blocks_of(calls, block_size(library)):
+        count, pieces = len(inputs[0]), []
+        fills = bytes(_rubbish(start + done + at) for at in range(count))
+        for begin, end in itertools.pairwise(
+            [0, 1, count] if carries and not done and count > 1 else [0, count]
+        ):
+            if carries and done + begin:  # to show up state that is kept in the arena
+                agent.write(0, fills[begin : begin + 1] * library.arena)
+            given = [
+                (x.offset, _to_bytes(x, v[begin:end])) for x, v in zip(library.inputs, inputs, strict=True)
+            ]
+            pieces.append(
+                agent.run_many(given, places, fills[begin:end], resets=not carries, seconds=seconds)
+            )
+        outputs = [
+            _from_bytes(x, b"".join(data), count) for x, *data in zip(library.outputs, *pieces, strict=True)
+        ]
+        yield Block(start + done, done, inputs, outputs)
+        done += count
+
+
+class _Gathered:
+    """Makes blocks of the calls that a board runs one by one."""
+
+    def __init__(
+        self,
+        start: int,
+        size: int,
+        on_block: Callable[[Block, Counters | None], None],
+        on_progress: Callable[[int], None],
+    ) -> None:
+        self._start, self._size, self._on_block, self._on_progress = start, size, on_block, on_progress
+        self._calls: list[tuple[Sample, Sample]] = []
+        self._done = 0
+        self._counters: Counters | None = None
+
+    def add(self, index: int, sample: Sample, outputs: list[Array], counters: Counters | None) -> None:
+        self._on_progress(self._start + index)
+        self._calls.append((sample, outputs))
+        self._counters = counters or self._counters
+        if len(self._calls) == self._size:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._calls:
+            return
+        calls, self._calls, done = self._calls, [], self._done
+        self._done += len(calls)
+        inputs, outputs = map(stacked, zip(*calls, strict=True))
+        self._on_block(
+            Block(self._start + done, done, inputs, outputs), None if self._start else self._counters
+        )
 
 
 def run_samples(
@@ -89,7 +174,7 @@ def measure_sample(
 
 def write_inputs(agent: Agent, library: Library, sample: Sample) -> None:
     for port, value in zip(library.inputs, sample, strict=True):
-        agent.write(port.offset, _to_bytes(port, value))
+        agent.write(port.offset, _to_bytes(port, value[None]))
 
 
 def run_seconds(library: Library, counted: bool = False) -> float:
@@ -109,6 +194,17 @@ def differing(got: Array, expected: Array, whole: Array | None = None) -> Array:
     return np.asarray(~np.isclose(got, expected, rtol=0, atol=bound, equal_nan=True))
 
 
+def differing_calls(got: Array, expected: Array) -> Array:
+    """For each call along the first axis, whether `differing` finds anything."""
+    got, expected = (x.reshape(len(x), math.prod(x.shape[1:])) for x in (got, expected))
+    if expected.dtype.kind != "f":
+        return np.asarray((got != expected).any(axis=1))
+    largest = np.abs(expected).max(axis=1, keepdims=True, initial=0, where=np.isfinite(expected))
+    with np.errstate(invalid="ignore", over="ignore"):
+        near = np.abs(got - expected) <= FLOAT_TOLERANCE * largest
+    return np.asarray(~(near | (got == expected) | (np.isnan(got) & np.isnan(expected))).all(axis=1))
+
+
 def as_rows(values: Sequence[Array]) -> Array:
     """A batch axis of 1 becomes the axis of samples."""
     return np.concatenate(values) if values[0].shape[:1] == (1,) else np.stack(values)
@@ -124,17 +220,19 @@ def run_once(
 def _step(agent: Agent, library: Library, sample: Sample, counted: bool) -> list[Array]:
     write_inputs(agent, library, sample)
     agent.run(seconds=run_seconds(library, counted), counted=counted)
-    return [_from_bytes(port, agent.read(port.offset, port.size)) for port in library.outputs]
+    return [_from_bytes(port, agent.read(port.offset, port.size), 1)[0, ...] for port in library.outputs]
 
 
-def _to_bytes(port: IoTensor, value: Array) -> bytes:
-    if port.type.layout:
-        value = FeatureLayout.ordered(port.type.shape).convert(value, port.type.layout)
-    return value.tobytes()
+def _to_bytes(port: IoTensor, calls: Array) -> bytes:
+    if layout := port.type.layout:
+        plain = FeatureLayout.ordered(port.type.shape)
+        return b"".join(plain.convert(value, layout).tobytes() for value in calls)
+    return calls.tobytes()
 
 
-def _from_bytes(port: IoTensor, data: bytes) -> Array:
-    value = np.frombuffer(data, port.type.element_type.dtype)
-    if port.type.layout:
-        value = port.type.layout.convert(value, FeatureLayout.ordered(port.type.shape))
-    return value.reshape(port.type.shape)
+def _from_bytes(port: IoTensor, data: bytes, count: int) -> Array:
+    calls = np.frombuffer(data, port.type.element_type.dtype)
+    if layout := port.type.layout:
+        plain = FeatureLayout.ordered(port.type.shape)
+        calls = np.stack([layout.convert(value, plain) for value in calls.reshape(count, -1)])
+    return calls.reshape(count, *port.type.shape)

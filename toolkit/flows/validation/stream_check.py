@@ -11,7 +11,8 @@ from tinykiln.firmware import Image
 from tinykiln.flows.pulsing import describe_stream
 from tinykiln.flows.recordings import NO_LABEL, Recording, first_result
 from tinykiln.flows.results import StreamResult
-from tinykiln.flows.validation.compare import DutRun, first_difference, run_against
+from tinykiln.flows.validation.blocks import Block, Calls
+from tinykiln.flows.validation.compare import DutRun, Mismatches, first_difference, run_against
 from tinykiln.flows.validation.running import Sample, as_rows
 from tinykiln.formats import Samples
 from tinykiln.graph import Array, Graph, Output
@@ -52,10 +53,10 @@ class StreamCheck:
             return self
         return StreamCheck(self._graph, self._stream, replace(self.recording, calls=count))
 
-    def joined(self, outputs: Sequence[Sequence[Array]]) -> list[Array]:
+    def joined(self, outputs: Calls) -> list[Array]:
         """From each call's outputs, an array for each output, from the delay on."""
         stream = self._stream
-        kept = zip(stream.windowed.outputs, after_delay(stream, outputs), strict=True)
+        kept = zip(stream.windowed.outputs, after_delay(stream, list(outputs)), strict=True)
         return [
             each if stream.runs_along_time(x) or not len(each) else as_rows(list(each)) for x, each in kept
         ]
@@ -74,7 +75,7 @@ class StreamCheck:
         peaks = [_peak([each[0] for each in column if each]) for column in zip(*expected, strict=True)]
         self.outputs = []
 
-        def difference(call: int, sample: Sample, outputs: list[Array]) -> str | None:
+        def difference(call: int, outputs: list[Array]) -> str | None:
             self.outputs.append(outputs)
             for index, wanted in enumerate(expected[call]):
                 if wanted is None:
@@ -86,9 +87,12 @@ class StreamCheck:
                     return f"In call {call}, {found}."
             return None
 
-        run = run_against(
-            agent, image, library, difference, self.calls, on_progress, True, counted=self._first
-        )
+        def judge(block: Block) -> Mismatches | None:
+            found = [difference(block.first + at, block.call(at)[1]) for at in range(len(block))]
+            wrong = [(at, each) for at, each in enumerate(found) if each]
+            return Mismatches(len(wrong), *wrong[0]) if wrong else None
+
+        run = run_against(agent, image, library, judge, self.calls, on_progress, True, counted=self._first)
         run = replace(run, outputs=self.outputs if keep_outputs else ())
         return self.with_findings(replace(run, samples=sum(any(each) for each in expected[: run.samples])))
 
