@@ -5,8 +5,8 @@ import re
 import subprocess
 import sys
 import textwrap
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +64,8 @@ class Runtime:
         command += [runtime_worker.TFLM] if tflm else []
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-        self.name, _ = self._exchange()
+        self._is_owed = True
+        self.name, _ = self._receive()
 
     @property
     def is_running(self) -> bool:
@@ -84,23 +85,51 @@ class Runtime:
         """Run the loaded model, and give the outputs that have these tensor indices."""
         return self._request("run", [np.array(tensors, np.int64), *inputs])
 
+    def run_ahead(
+        self, stacks: Iterable[Sequence[Array]], tensors: Sequence[int], *, resets: bool
+    ) -> Iterator[list[Array]]:
+        """As `run`, on arrays with a first axis of samples. The runtime works on the next ones meanwhile."""
+        wanted = np.array(tensors, np.int64)
+        for inputs in stacks:
+            done = self._reply() if self._is_owed else None
+            self._send("run_each", [wanted, np.full(len(inputs[0]), resets), *inputs])
+            if done is not None:
+                yield done
+        if self._is_owed:
+            yield self._reply()
+
     def close(self) -> None:
         with suppress(OSError), self._process:
             self._process.kill()
 
     def _request(self, command: str, arrays: Sequence[Array]) -> list[Array]:
-        error, results = self._exchange(command, arrays)
+        if self._is_owed:  # to a caller that stopped early
+            self._receive()
+        self._send(command, arrays)
+        return self._reply()
+
+    def _send(self, command: str, arrays: Sequence[Array]) -> None:
+        assert self._process.stdin
+        with self._alive():
+            runtime_worker.send(self._process.stdin, command, arrays)
+        self._is_owed = True
+
+    def _reply(self) -> list[Array]:
+        error, results = self._receive()
         if error:
             raise RuntimeFailure(_cause(error))
         return results
 
-    def _exchange(self, command: str = "", arrays: Sequence[Array] = ()) -> tuple[str, list[Array]]:
-        assert self._process.stdin
+    def _receive(self) -> tuple[str, list[Array]]:
         assert self._process.stdout
-        try:
-            if command:
-                runtime_worker.send(self._process.stdin, command, arrays)
+        self._is_owed = False
+        with self._alive():
             return runtime_worker.receive(self._process.stdout)
+
+    @contextmanager
+    def _alive(self) -> Iterator[None]:
+        try:
+            yield
         except (EOFError, OSError):
             self.close()
             raise RuntimeFailure(f"its process died with status {self._process.returncode}") from None

@@ -175,15 +175,34 @@ class _OnnxReference(_OnnxRuntime):
 _OTHERS = {TFLM: _Tflm, ONNX_RUNTIME: _OnnxRuntime, ONNX_REFERENCE: _OnnxReference}
 
 
+class _Server:
+    def __init__(self, runtime: Any) -> None:
+        self._runtime, self.run = runtime, runtime.run
+
+    def load(self, *arrays: NDArray[Any]) -> Any:
+        self._loaded = arrays
+        return self._runtime.load(*arrays)
+
+    def run_each(self, wanted: NDArray[Any], resets: NDArray[Any], *stacks: NDArray[Any]) -> Any:
+        """The inputs and the results have a first axis of samples, and `resets` a flag for each sample."""
+        results = []
+        for at, is_reset in enumerate(resets):
+            if is_reset:  # no other reset reaches all state
+                self._runtime.load(*self._loaded)
+            results.append(self.run(wanted, *(stack[at, ...] for stack in stacks)))
+        return [np.stack(values) for values in zip(*results, strict=True)]
+
+
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native code prints too.
     runtime: Any = next((kind for name, kind in _OTHERS.items() if name in sys.argv), _Tflite)()
+    server = _Server(runtime)
     send(replies, runtime.name)
     while True:
         command, arrays = receive(sys.stdin.buffer)
         try:
-            send(replies, "", (runtime.load if command == "load" else runtime.run)(*arrays))
+            send(replies, "", getattr(server, command)(*arrays))
         except Exception as error:  # The runtimes' errors have no narrower base.
             send(replies, str(error)[:_MOST_LETTERS] or type(error).__name__)
 

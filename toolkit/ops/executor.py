@@ -8,6 +8,10 @@ from tinykiln.errors import InputError
 from tinykiln.graph import Array, Graph, Node, Op, Output
 
 
+class Rowwise(Op):
+    """Its `evaluate` also works if every operand but the constants has one more leading axis."""
+
+
 def execute(graph: Graph, inputs: Sequence[Array], state: dict[Output, Array] | None = None) -> list[Array]:
     """The graph's outputs for one sample, which has an array of the exact shape and type for each input.
 
@@ -27,17 +31,20 @@ def trace(
 
     `variant` gives the operator with which to evaluate each node, in place of its own.
     """
-    if len(inputs) != len(graph.inputs):
-        raise InputError(f"the model takes {len(graph.inputs)} inputs, not {len(inputs)}")
-    values = {tensor: np.asarray(value) for tensor, value in zip(graph.inputs, inputs, strict=True)}
-    for tensor, value in values.items():
-        if (value.dtype, value.shape) != (tensor.element_type.dtype, tensor.shape):
-            raise InputError(f"input {tensor.name!r} is {tensor.type}, not {value.dtype}{list(value.shape)}")
-    values |= state or {}
+    check_inputs(graph, inputs)
+    values = dict(zip(graph.inputs, map(np.asarray, inputs), strict=True)) | (state or {})
     evaluate_nodes(graph.nodes, values, variant)
     if state is not None:
         state |= {variable: values[new] for variable, new in graph.updates.items()}
     return values
+
+
+def check_inputs(graph: Graph, inputs: Sequence[Array]) -> None:
+    if len(inputs) != len(graph.inputs):
+        raise InputError(f"the model takes {len(graph.inputs)} inputs, not {len(inputs)}")
+    for tensor, value in zip(graph.inputs, map(np.asarray, inputs), strict=True):
+        if (value.dtype, value.shape) != (tensor.element_type.dtype, tensor.shape):
+            raise InputError(f"input {tensor.name!r} is {tensor.type}, not {value.dtype}{list(value.shape)}")
 
 
 def evaluate_nodes(

@@ -49,11 +49,15 @@ class Multiplier:
         vanishes = exponent < -31
         return cls(np.where(vanishes, 0, mantissa), np.where(vanishes, 0, exponent))
 
-    def apply(self, values: ArrayLike) -> Array:
-        """Scale along the last axis, rounding twice."""
+    def apply(self, values: ArrayLike, *, below_zero: bool = True) -> Array:
+        """Scale along the last axis, rounding twice. Without `below_zero`, negatives may be 1 high."""
         # doubling_high_multiply and then rounding_shift, in place: the executor spends most of its time here.
         x, (left, bits, half, rounded) = np.asarray(values, np.int64), self._shifts
         x = np.asarray((x if left is None else wrap32(x << left)) * self.mantissa)
+        if not below_zero:
+            x += 2**30 + (half << 31)
+            x >>= 31 + bits
+            return x
         x += 2**30
         x >>= 31
         x -= (x < 0) if rounded is None else (x < 0) & rounded
@@ -90,7 +94,10 @@ class Requantization:
     """The accumulator has 64 bits."""
 
     def apply(self, accumulators: ArrayLike) -> Array:
-        scaled = (self.multiplier.apply_wide if self.wide else self.multiplier.apply)(accumulators)
+        if self.wide:
+            scaled = self.multiplier.apply_wide(accumulators)
+        else:
+            scaled = self.multiplier.apply(accumulators, below_zero=self.low < self.zero_point)
         scaled += self.zero_point
         return scaled.clip(np.int64(self.low), np.int64(self.high), out=scaled)
 

@@ -21,7 +21,7 @@ from tinykiln.graph import (
 )
 from tinykiln.graph.graph import per_node
 from tinykiln.ops.activation import Activation
-from tinykiln.ops.fixed_point import Multiplier, Requantization
+from tinykiln.ops.fixed_point import INT32_MAX, Multiplier, Requantization, wrap32
 from tinykiln.ops.hybrid import Int8Form, int8_form
 from tinykiln.ops.movement import Concatenation, Slice
 from tinykiln.ops.rules import require_supported
@@ -126,21 +126,21 @@ class Linear(Op):
         return math.prod(node.output.shape[:-1]) * math.prod(node.inputs[1].shape)
 
     @per_node
-    def _exact_type(self, node: Node) -> type[np.floating]:
-        """A float that holds the sums exactly. Its matrix product is far faster than an integer one."""
+    def _reach(self, node: Node) -> int:
+        """No sum of products is greater."""
         magnitudes = np.abs(self.filters(node), dtype=np.int32).sum(axis=1)
-        reach = 256 ** node.inputs[0].element_type.size * int(magnitudes.max())
-        return np.float32 if reach < 2**24 else np.float64
+        return int(256 ** node.inputs[0].element_type.size) * int(magnitudes.max())
 
     def accumulators(self, node: Node, x: Array, weights: Array, bias: Array) -> Array:
-        exact = self._exact_type(node)
+        # The sums are exact in such a float, whose matrix product is far faster than an integer one.
+        exact = np.float32 if (reach := self._reach(node)) < 2**24 else np.float64
         centred = x.astype(exact)
         centred -= node.inputs[0].type.zero_point
         sums = self.accumulate(centred, self.centred_weights(node, weights).astype(exact)).astype(np.int64)
-        if bias.dtype != np.int64:
-            sums = sums.astype(np.int32)  # which wraps, as the addition does
-        sums += bias
-        return sums.astype(np.int64, copy=False)
+        wide = bias.astype(np.int64)
+        sums += wide
+        may_wrap = bias.dtype != np.int64 and reach + int(np.abs(wide).max()) > INT32_MAX
+        return wrap32(sums) if may_wrap else sums
 
     def evaluate(self, node: Node, *values: Array) -> Sequence[Array]:
         x, weights, bias = values
@@ -151,7 +151,7 @@ class Linear(Op):
                 result.clip(*self.activation.value, out=result)
         else:
             result = self.requantization(node).apply(self.accumulators(node, *values))
-        return [result.astype(node.output.element_type.dtype, copy=False).reshape(node.output.shape)]
+        return [result.astype(node.output.element_type.dtype, copy=False)]
 
 
 @dataclass(frozen=True)

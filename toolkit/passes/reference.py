@@ -15,6 +15,7 @@ import numpy as np
 from tinykiln.graph import Array, Graph, Node, Op, Output
 from tinykiln.ops import Loop, execute, trace
 from tinykiln.ops.core_floats import crossings, on_core
+from tinykiln.ops.stacked import execute_stacked
 from tinykiln.ops.variants import Variant, changed
 from tinykiln.passes.elementwise import join_tables
 from tinykiln.passes.pipeline import simplify
@@ -42,15 +43,25 @@ class Reference:
         """For a graph that has been rewritten already: the arithmetic with which it gives the same."""
         return self._on_core if self._crossings and self._compiled[1] else None
 
+    def stacked(self, samples: Sequence[Array], like: Sequence[Array]) -> list[Array]:
+        """As `outputs` for each sample in turn, and far faster. Every array has a first axis of samples."""
+        if self.variant is None:
+            return execute_stacked(self._graph, samples, self._state if self._sequence else None)
+        found = [x.copy() for x in like] if self._sequence else execute_stacked(self._graph, samples)
+        for at in range(len(samples[0])):
+            theirs = [x[at, ...] for x in like]
+            if self._sequence or not _agree([x[at, ...] for x in found], theirs):
+                for stack, value in zip(found, self.outputs([x[at, ...] for x in samples]), strict=True):
+                    stack[at] = value
+        return found
+
     def outputs(self, sample: Sequence[Array], like: Sequence[Array] | None = None) -> list[Array]:
         """`like` is what the library gave. It only saves the slower work where that would change nothing."""
         if not self._sequence:
             self._state.clear()
             self._compiled_state.clear()
-            if like is not None and self._crossings:
-                plain = execute(self._graph, sample)
-                if all(_gap(ours, theirs) <= FLOAT_BOUND for ours, theirs in zip(plain, like, strict=True)):
-                    return plain
+            if like is not None and self._crossings and _agree(plain := execute(self._graph, sample), like):
+                return plain
         if self.variant is None:
             return execute(self._graph, sample, self._state)
         compiled, places = self._compiled
@@ -88,6 +99,10 @@ def _arrangements(x: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     x = np.squeeze(x)
     for order in itertools.permutations(range(x.ndim)):
         yield x.transpose(order).reshape(shape)
+
+
+def _agree(ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    return all(_gap(*pair) <= FLOAT_BOUND for pair in zip(ours, theirs, strict=True))
 
 
 def _gap(ours: Array, theirs: Array) -> float:

@@ -23,9 +23,10 @@ from tinykiln.formats.runtime import Runtime, RuntimeFailure, TensorDetails
 from tinykiln.formats.runtime_worker import TFLM
 from tinykiln.formats.tflite.container import unpack, with_more_outputs
 from tinykiln.graph import Array, ElementType, Graph, Node, Output, Shape
-from tinykiln.ops import AveragePool, BatchMatMul, Linear, execute
+from tinykiln.ops import AveragePool, BatchMatMul, Linear
 from tinykiln.ops.core_floats import past_crossings
 from tinykiln.ops.reduction import Total
+from tinykiln.ops.stacked import Stacks, evaluate_stacked, execute_stacked, repeated, stack_size
 from tinykiln.ops.variants import Variant
 
 FLOAT_BOUND = 1e-3
@@ -116,42 +117,51 @@ class TfliteComparison:
         yield from self._layer_differences(runtime, is_judged)
 
     def _layer_differences(self, runtime: Runtime, is_judged: Callable[[int], bool]) -> Iterator[str]:
-        graph, ways = self.graph, roundings(runtime.name)
+        graph, unbounded = self.graph, past_crossings(self.graph)
         layers = [x for node in graph.layers for x in node.outputs if _SOURCE in x.annotations]
         compared = list(dict.fromkeys([*layers, *graph.outputs]))
-        inputs, nodes, unbounded = set(graph.inputs), graph.nodes, past_crossings(graph)
+        judged = {x for x in compared if is_judged(x.annotations[_SOURCE])}
         gaps: dict[str, _Gap] = defaultdict(_Gap)
-        state, own_state = dict[Output, Array](), dict[Output, Array]()
-        for number, (sample, theirs) in enumerate(self._runs(runtime, compared)):
-            self.has_seen_numbers |= any(has_numbers(theirs[tensor]) for tensor in graph.outputs)
-            values = dict(zip(graph.inputs, map(np.asarray, sample), strict=True)) | state
-            for node in nodes:
-                if node.output in inputs or node.output in state:
-                    continue
+        state, own_state, ways = Stacks(), Stacks(), roundings(runtime.name)
+
+        def in_layers(values: Stacks, theirs: Stacks) -> Iterator[tuple[str, str]]:
+            """Each layer that differs, and how. It completes `values`."""
+            unjudged = {}
+            for node in (each for each in graph.nodes if each.output not in values):
                 op, operands = node.op, [values[source] for source in node.inputs]
-                results = dict(zip(node.outputs, op.evaluate(node, *operands), strict=True))
-                judged = [x for x in results if x in theirs and is_judged(x.annotations[_SOURCE])]
-                if any(not is_float(x) and _difference(results[x], theirs[x]) for x in judged):
-                    wanted = {x: theirs[x] for x in judged if not is_float(x)}
+                results = dict(zip(node.outputs, evaluate_stacked(op, node, *operands), strict=True))
+                wanted = {x: theirs[x] for x in results if x in judged and not is_float(x)}
+                if any(_difference(results[x], value) for x, value in wanted.items()):
                     results = self._rounded_as_there(node, values, theirs, wanted, ways) or results
                 for tensor, ours in results.items():
                     values[tensor] = expected = theirs.get(tensor, ours)
                     layer = f"{op.kind} {tensor.name!r}"
                     if tensor not in theirs or is_approximated(node, runtime.name):
                         continue
-                    is_alike = (ours.dtype, ours.shape) == (expected.dtype, expected.shape)
                     if tensor not in judged:
-                        gap = np.abs(ours.astype(np.float64) - expected).mean() if is_alike else math.inf
-                        self.unjudged_gaps[layer] += float(gap) / len(self.samples[0])
-                    elif is_float(tensor) and is_alike:
+                        steps = (
+                            np.abs(ours.astype(np.float64) - expected) if _is_alike(ours, expected) else None
+                        )
+                        unjudged[layer] = math.inf if steps is None else float(steps.mean()) * len(steps)
+                    elif is_float(tensor) and _is_alike(ours, expected):
                         sums = isinstance(op, Total | Linear | AveragePool | BatchMatMul)
-                        gaps[layer].widen(ours, expected, *operands[:sums])
+                        gaps[layer].widen(repeated(ours, len(expected)), expected, *operands[:sums])
                     elif difference := _difference(ours, expected):
-                        yield f"{layer}, sample {number}: {difference}"
+                        yield layer, difference
+            for layer, total in unjudged.items():
+                self.unjudged_gaps[layer] += total / len(self.samples[0])
+
+        for start, inputs, theirs in self._runs(runtime, compared):
+            self.has_seen_numbers |= any(has_numbers(theirs[tensor]) for tensor in graph.outputs)
+            given = dict(zip(graph.inputs, inputs, strict=True)) | state
+            if next(in_layers(values := dict(given), theirs), None):
+                for at in range(len(inputs[0])):
+                    for layer, difference in in_layers(values := _one(given, at), _one(theirs, at)):
+                        yield f"{layer}, sample {start + at}: {difference}"
             if self.sequence:
                 state = {variable: values[new] for variable, new in graph.updates.items()}
             if only_floats(graph):
-                whole = execute(graph, sample, own_state if self.sequence else None)
+                whole = execute_stacked(graph, inputs, own_state if self.sequence else None)
                 for tensor, ours in zip(graph.outputs, whole, strict=True):
                     if tensor not in unbounded:
                         gaps[f"output {tensor.name!r}"].widen(ours, theirs[tensor])
@@ -181,7 +191,8 @@ class TfliteComparison:
             for part in (each for each in self.graph.layers if each in parts):
                 op = way(part)
                 kinds |= {op.kind} if op is not part.op else set()
-                own.update(zip(part.outputs, op.evaluate(part, *(own[x] for x in part.inputs)), strict=True))
+                results = evaluate_stacked(op, part, *(own[x] for x in part.inputs))
+                own.update(zip(part.outputs, results, strict=True))
             if not any(_difference(own[x], value) for x, value in wanted.items()):
                 self.rounded_otherwise |= kinds
                 return {x: own[x] for x in node.outputs}
@@ -191,27 +202,35 @@ class TfliteComparison:
         """Only reported: the runtime quantizes a hybrid layer's input, which tinykiln does not."""
         gap, outputs, state = _Gap(), self.graph.outputs, dict[Output, Array]()
         try:
-            for sample, theirs in self._runs(runtime, outputs):
-                whole = execute(self.graph, sample, state if self.sequence else None)
+            for _, inputs, theirs in self._runs(runtime, outputs):
+                whole = execute_stacked(self.graph, inputs, state if self.sequence else None)
                 for tensor, ours in zip(outputs, whole, strict=True):
                     gap.widen(ours.astype(np.float32), theirs[tensor].astype(np.float32))
         except RuntimeFailure:
             return "the runtime cannot run the hybrid file itself"
         return f"the runtime's hybrid arithmetic moves the outputs by up to {gap.share:.2g} of their largest"
 
-    def _runs(
-        self, runtime: Runtime, tensors: Sequence[Output]
-    ) -> Iterator[tuple[Sequence[Array], dict[Output, Array]]]:
-        """Each sample, with the runtime's values of these tensors."""
+    def _runs(self, runtime: Runtime, tensors: Sequence[Output]) -> Iterator[tuple[int, list[Array], Stacks]]:
+        """Some samples at a time: the first one's number, their inputs, and the runtime's `tensors`."""
         wanted = [tensor.annotations[_SOURCE] for tensor in tensors]
         # tflite-runtime overwrites inner tensors even when told to preserve them, but never an output.
         model = with_more_outputs(self._runnable, wanted)
         if runtime.name.startswith(TFLM):
             wanted = list(map(unpack(model).outputs.index, wanted))
-        for number, sample in enumerate(zip(*self.samples, strict=True)):
-            if number == 0 or (self.graph.updates and not self.sequence):  # no other reset reaches all state
-                runtime.load(model, self._shapes)
-            yield sample, dict(zip(tensors, runtime.run(with_fixed(sample, self.fixed), wanted), strict=True))
+        runtime.load(model, self._shapes)
+        has_state = bool(self.graph.updates)
+        size = 1 if has_state and self.sequence else stack_size(self.graph)
+        starts = range(0, len(self.samples[0]), size)
+        stacks = [[x[start : start + size] for x in self.samples] for start in starts]
+        fixed = {position: np.asarray(value)[None] for position, value in self.fixed.items()}
+        whole = ([repeated(x, len(each[0])) for x in with_fixed(each, fixed)] for each in stacks)
+        results = runtime.run_ahead(whole, wanted, resets=has_state and not self.sequence)
+        for start, inputs, found in zip(starts, stacks, results, strict=True):
+            yield start, inputs, dict(zip(tensors, found, strict=True))
+
+
+def _one(stacks: Stacks, at: int) -> Stacks:
+    return {tensor: stack[at : at + 1] for tensor, stack in stacks.items()}
 
 
 def _with_sound_axes(model: bytes) -> bytes:
@@ -241,10 +260,16 @@ def _io_differences(role: str, ours: Sequence[Output], theirs: Sequence[TensorDe
             yield f"{role} {tensor.name!r} has another scale or zero point in the file"
 
 
+def _is_alike(ours: Array, theirs: Array) -> bool:
+    return (ours.dtype, ours.shape[1:]) == (theirs.dtype, theirs.shape[1:])
+
+
 def _difference(ours: Array, theirs: Array) -> str | None:
-    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-        return f"it is {ours.dtype}{list(ours.shape)}, but {theirs.dtype}{list(theirs.shape)} in the runtime"
-    if np.array_equal(ours, theirs):
+    """Of two stacks."""
+    if not _is_alike(ours, theirs):
+        own, other = (f"{x.dtype}{list(x.shape[1:])}" for x in (ours, theirs))
+        return f"it is {own}, but {other} in the runtime"
+    if (ours == theirs).all():
         return None
     errors = np.abs(ours.astype(np.float64) - theirs)
     return f"{np.count_nonzero(errors)} of {errors.size} values differ, by up to {errors.max():g}"
