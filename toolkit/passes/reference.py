@@ -43,7 +43,11 @@ class Reference:
         """For a graph that has been rewritten already: the arithmetic with which it gives the same."""
         return self._on_core if self._crossings and self._compiled[1] else None
 
-    def stacked(self, samples: Sequence[Array], like: Sequence[Array]) -> list[Array]:
+    def reset(self) -> None:
+        self._state.clear()
+        self._compiled_state.clear()
+
+    def many(self, samples: Sequence[Array], like: Sequence[Array]) -> list[Array]:
         """As `outputs` for each sample in turn, and far faster. Every array has a first axis of samples."""
         if self.variant is None:
             return execute_stacked(self._graph, samples, self._state if self._sequence else None)
@@ -58,8 +62,7 @@ class Reference:
     def outputs(self, sample: Sequence[Array], like: Sequence[Array] | None = None) -> list[Array]:
         """`like` is what the library gave. It only saves the slower work where that would change nothing."""
         if not self._sequence:
-            self._state.clear()
-            self._compiled_state.clear()
+            self.reset()
             if like is not None and self._crossings and _agree(plain := execute(self._graph, sample), like):
                 return plain
         if self.variant is None:
