@@ -7,7 +7,8 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from contextvars import ContextVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -46,6 +47,31 @@ class TensorDetails(NamedTuple):
     zero_point: int
 
 
+class Runtimes:
+    """The runtimes that one thread starts, so that another thread can end its work."""
+
+    _of_thread: ClassVar[ContextVar["Runtimes | None"]] = ContextVar("runtimes", default=None)
+
+    def __init__(self) -> None:
+        self._processes, self._is_abandoned = list[subprocess.Popen[bytes]](), False
+
+    def adopt_thread(self) -> None:
+        self._of_thread.set(self)
+
+    @classmethod
+    def watch(cls, process: subprocess.Popen[bytes]) -> None:
+        if own := cls._of_thread.get():
+            own._processes.append(process)
+            if own._is_abandoned:
+                process.kill()
+
+    def abandon(self) -> None:
+        """Each of them, and any that is started later, dies."""
+        self._is_abandoned = True
+        for process in self._processes:
+            process.kill()
+
+
 class Runtime:
     """tflite-runtime if `python` has it, else LiteRT; on reference kernels. Or the one that is named."""
 
@@ -64,6 +90,7 @@ class Runtime:
         command += [runtime_worker.TFLM] if tflm else []
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        Runtimes.watch(self._process)
         self._is_owed = True
         self.name, _ = self._receive()
 
