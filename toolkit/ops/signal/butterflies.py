@@ -1,0 +1,114 @@
+"""The steps of a fast Fourier transform, for numpy's arrays and a kernel's expressions alike.
+
+It decimates in time. Integers are rounded exactly as in KISS FFT, which TFLM uses: each step divides by its
+radix, so a whole transform divides by its length.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinykiln.graph import Array, ElementType
+
+Complex = tuple[Any, Any]
+
+
+def radices(points: int) -> list[int]:
+    """In the order of the passes. The first pass takes the whole odd factor, as a plain transform."""
+    twos = (points & -points).bit_length() - 1
+    odd = points >> twos
+    return [odd] * (odd > 1 or not twos) + [2] * (twos % 2) + [4] * (twos // 2)
+
+
+def input_order(points: int) -> Array:
+    """The input that each place holds before the first pass."""
+    order = np.zeros(1, np.int64)
+    for radix in radices(points):
+        order = (np.arange(radix)[:, None] + radix * order).ravel()
+    return order
+
+
+def phasors(turns: Array, type: ElementType, inverse: bool) -> Array:
+    """(..., 2): the cosine and sine of so many turns, clockwise for a forward transform."""
+    angles = (2 if inverse else -2) * np.pi * np.asarray(turns)
+    parts = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    if type is not ElementType.FLOAT32:
+        parts = np.floor(0.5 + type.limits[1] * parts)
+    return parts.astype(type.dtype)
+
+
+def pass_twiddles(radix: int, span: int, type: ElementType, inverse: bool) -> Array:
+    """(span, radix - 1, 2), for the pass that joins transforms of `span` points."""
+    return phasors(np.outer(np.arange(span), np.arange(1, radix)) / (radix * span), type, inverse)
+
+
+def split_twiddles(points: int, type: ElementType, inverse: bool) -> Array:
+    """For bins 1 to points // 2 of a real transform that is done as a complex one of so many points."""
+    return phasors((np.arange(1, points // 2 + 1) / points + 0.5) / 2, type, inverse)
+
+
+@dataclass(frozen=True)
+class Butterflies:
+    """Integers come and go in a type twice as wide, and wrap when they are stored."""
+
+    type: ElementType
+    inverse: bool
+    wrap: Callable[[Any], Any]
+    """Gives the value that a store would keep, in the wide type."""
+
+    @property
+    def _bits(self) -> int:
+        return 0 if self.type is ElementType.FLOAT32 else 8 * self.type.size - 1
+
+    def _rounded(self, x: Any) -> Any:
+        return (x + (1 << self._bits - 1)) >> self._bits if self._bits else x
+
+    def divided(self, z: Complex, radix: int) -> Complex:
+        if not self._bits:
+            return z
+        factor = self.type.limits[1] // radix
+        return self._rounded(z[0] * factor), self._rounded(z[1] * factor)
+
+    def times(self, z: Complex, w: Complex) -> Complex:
+        return self._rounded(z[0] * w[0] - z[1] * w[1]), self._rounded(z[0] * w[1] + z[1] * w[0])
+
+    def join(self, points: Sequence[Complex], twiddles: Sequence[Complex] | None) -> list[Complex]:
+        """A butterfly of radix 2 or 4. A twiddle of 1 changes no integer that has been divided."""
+        a, *rest = (self.divided(z, len(points)) for z in points)
+        if twiddles is not None:
+            rest = [self.times(z, w) for z, w in zip(rest, twiddles, strict=True)]
+        if len(rest) == 1:
+            return list(_sum_and_difference(a, rest[0]))
+        (even, near), (odd, far) = _sum_and_difference(a, rest[1]), _sum_and_difference(rest[0], rest[2])
+        first, third = _sum_and_difference(even, odd)
+        behind, ahead = (near[0] + far[1], near[1] - far[0]), (near[0] - far[1], near[1] + far[0])
+        return [first, ahead, third, behind] if self.inverse else [first, behind, third, ahead]
+
+    def ends(self, z: Complex) -> Complex:
+        """Between a complex transform's first point and the real one's first and last bins, either way."""
+        if self.inverse:
+            return self.divided((self.wrap(z[0] + z[1]), self.wrap(z[0] - z[1])), 2)
+        a, b = self.divided(z, 2)
+        return a + b, a - b
+
+    def split(self, low: Complex, high: Complex, w: Complex) -> tuple[Complex, Complex]:
+        """Between points k and n - k of a complex transform and those bins of the real one, either way."""
+        mirrored = high[0], self.wrap(-high[1])
+        even, odd = _sum_and_difference(self.divided(low, 2), self.divided(mirrored, 2))
+        turned = self.times(odd, w)
+        a, b = self.wrap(turned[0]), self.wrap(turned[1])
+        parts = [even[0] + a, even[1] + b, even[0] - a, b - even[1]]
+        if not self.inverse:
+            parts = [self._half(x) for x in parts]
+        return (parts[0], parts[1]), (parts[2], parts[3])
+
+    def _half(self, x: Any) -> Any:
+        if not self._bits:
+            return x * 0.5
+        return (self.wrap(x) if self.type is ElementType.INT32 else x) >> 1
+
+
+def _sum_and_difference(a: Complex, b: Complex) -> tuple[Complex, Complex]:
+    return (a[0] + b[0], a[1] + b[1]), (a[0] - b[0], a[1] - b[1])
