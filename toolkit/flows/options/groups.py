@@ -10,6 +10,7 @@ from tinykiln.cores import CPUS
 from tinykiln.flows.options import parsers
 from tinykiln.flows.options.option import COMPILING, EVERY, JUDGING, PLANNING, RUNNING, Record, option
 from tinykiln.flows.options.parsers import OneOf
+from tinykiln.flows.options.requirements import Requirement, requirements
 from tinykiln.quantities import parse_bytes, parse_milliseconds, parse_share
 
 if TYPE_CHECKING:  # --help must not wait for numpy
@@ -63,7 +64,7 @@ class DeviceArgs:
 class DataArgs:
     data: Path | None = option(
         "PATH",
-        "Samples: .npz, .npy, CSV, or a folder of those or of images.",
+        "Samples: .npz, .npy, CSV, WAV, FLAC, or a folder of those or of images.",
         commands=RUNNING | {"quantize"},
         kind=Path,
         wording={
@@ -124,7 +125,10 @@ class ExportArgs:
 @dataclass(frozen=True)
 class LimitArgs:
     min_accuracy: float | None = option(
-        "SHARE", "Fail below this accuracy: 0.9 or 90%. Needs labels.", parse_share, commands=JUDGING
+        "SHARE",
+        "Fail below this accuracy, or the task's own figure: 0.9 or 90%. Needs labels.",
+        parse_share,
+        commands=JUDGING,
     )
     max_accuracy_drop: float | None = option(
         "SHARE",
@@ -132,6 +136,13 @@ class LimitArgs:
         parse_share,
         commands=JUDGING | {"quantize"},
         is_compiled_in=True,
+    )
+    require: tuple[Requirement, ...] = option(
+        "LIMIT",
+        "Fail unless a figure holds: 'false_accepts_per_hour<=0.5'. Repeatable.",
+        requirements,
+        commands=JUDGING | {"quantize"},
+        kind=list[str],
     )
     max_latency: float | None = option(
         "TIME",
@@ -182,6 +193,18 @@ class SampleArgs:
         parsers.labels,
         recorded_as=list,
     )
+    task: str | None = _sample(
+        "TASK", "classify, regress, anomaly or events. By default it is inferred.", parsers.word
+    )
+    events: Path | None = option(
+        "FILE",
+        "The times of events in --data: Audacity labels or a CSV.",
+        commands=JUDGING | {"quantize"},
+        kind=Path,
+    )
+    sample_rate: float | None = _sample(
+        "HZ", "The rate of a model that takes raw samples with no front end.", parsers.sample_rate
+    )
     accuracy_output: str | None = _preprocessing(
         "OUTPUT", "The output with the classes' scores: a name or position.", parsers.word
     )
@@ -198,7 +221,7 @@ class SampleArgs:
         "NAME", "A name, a position from 1, first, last or none.", parsers.word
     )
     hop: int | None = _sample(
-        "ROWS", "The step between a recording's windows. By default one whole.", parsers.hop, kind=int
+        "ROWS", "The step between a recording's windows, in rows or samples.", parsers.hop, kind=int
     )
     resize: "Resize | None" = _preprocessing(
         OneOf("stretch", "crop", "none"), "How images get the input's size."

@@ -18,6 +18,8 @@ class CommonKeywords(TypedDict, total=False):
     min_fidelity: float | str | None
     sequence: bool | None
     labels: StrPath | Sequence[str] | None
+    task: str | None
+    sample_rate: float | str | None
     accuracy_output: str | int | None
     mean: float | str | Sequence[float] | None
     std: float | str | Sequence[float] | None
@@ -61,6 +63,8 @@ class QuantizeKeywords(CommonKeywords, total=False):
     compare: StrPath | None
     output: StrPath | None
     max_accuracy_drop: float | str | None
+    require: str | Sequence[str] | None
+    events: StrPath | None
 
 
 class InspectKeywords(BuildKeywords, total=False):
@@ -96,6 +100,8 @@ class ValidateKeywords(_RunKeywords, total=False):
     board_samples: int | None
     save_outputs: StrPath | None
     output: StrPath | None
+    require: str | Sequence[str] | None
+    events: StrPath | None
     min_accuracy: float | str | None
     max_accuracy_drop: float | str | None
     allow_unchecked_import: bool

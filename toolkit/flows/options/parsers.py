@@ -113,6 +113,13 @@ def hop(value: object, flag: str) -> int:
     raise InputError(f"{flag} cannot be {value!r}.", "Give a number of rows, from 1.")
 
 
+def sample_rate(value: object, flag: str) -> float:
+    found = re.fullmatch(r"(\d{1,7}(?:\.\d{1,2})?)\s*(k?)(?:hz)?", str(value).strip().lower())
+    if found and 1 <= (rate := round(float(found[1]) * (1000 if found[2] else 1), 2)) <= 1e6:
+        return rate
+    raise InputError(f"{flag} cannot be {value!r}.", "Give the samples in a second, such as 16000 or 16k.")
+
+
 def labels(value: str | os.PathLike[str] | Sequence[str], flag: str) -> tuple[str, ...]:
     if isinstance(value, str) and value.strip().lower() == "none":
         return ()
