@@ -152,6 +152,8 @@ def _names_a_file(flag: Flag, text: str, folder: Path) -> bool:
     exists = bool(text) and os.path.exists(_beside(folder, text))  # noqa: PTH110 (Path.exists can raise)
     if flag.metavar == "BOARD" and exists:
         return text not in built_in_keys()
+    if flag.metavar == "NAME|FILE":
+        return bool(Path(text).suffix)
     if "FILE" in flag.metavar:
         return text.strip().lower() != "none" and (exists or not {",", ";"} & set(text))
     return text.lower().endswith(".toml") if flag.metavar == "BOARD" else flag.metavar == "PROBE" and exists

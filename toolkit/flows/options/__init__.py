@@ -29,6 +29,7 @@ class Options:
     build: groups.BuildArgs = groups.BuildArgs()
     tuning: groups.TuningArgs = groups.TuningArgs()
     stream: groups.StreamArgs = groups.StreamArgs()
+    chain: groups.ChainArgs = groups.ChainArgs()
     npu: groups.NpuArgs = groups.NpuArgs()
     given: Mapping[str, Any] = field(default_factory=dict)
     """By name, in the form in which each was given."""

@@ -36,6 +36,7 @@ _build = partial(option, commands=COMPILING, is_compiled_in=True, record=Record.
 _quantizer = partial(_build, commands=EVERY, needs="calibration")
 _opening = partial(_build, commands=EVERY, record=Record.RESTORED_UNLESS_QUANTIZED)
 _stream = partial(_build, record=Record.RESTORED)
+_chain = partial(_build, commands=EVERY, record=Record.RESTORED)
 _npu = partial(_build, needs="npu")
 
 
@@ -329,6 +330,39 @@ class StreamArgs:
         parsers.edge_mode,
         needs="stream",
     )
+
+
+@dataclass(frozen=True)
+class ChainArgs:
+    frontend: str | None = _chain(
+        "NAME|FILE",
+        "Take raw samples: microwakeword, micro-speech, mlperf-kws, mlperf-sww, mlperf-ad, or a file.",
+        parsers.word,
+        recorded_as=lambda x: Path(x).name,
+    )
+    frontend_arithmetic: str | None = _chain(
+        OneOf("float", "fixed"), "By default float where the core has an FPU.", needs="frontend"
+    )
+    frontend_rate: int | None = _chain(
+        "HZ",
+        "For a front end that is a model. By default 16000.",
+        parsers.positive,
+        kind=int,
+        needs="frontend",
+    )
+    frontend_hop: int | None = _chain(
+        "SAMPLES", "Likewise, the step from frame to frame.", parsers.positive, kind=int, needs="frontend"
+    )
+    decision: str | None = _chain(
+        "FILE.json|none",
+        "Detect by a microWakeWord model's JSON, or leave out the front end's rule.",
+        parsers.word,
+        recorded_as=lambda x: Path(x).name,
+    )
+    threshold: object = _chain("NUMBERS", "Detect a class whose score is above this: 0.9, or yes=0.9,no=0.8.")
+    smoothing: object = _chain("N|TIME", "Take the mean of the last scores first: 5, or 200ms.")
+    refractory: object = _chain("TIME", "Detect nothing for so long after a detection: 1s, or '30 calls'.")
+    anomaly_score: bool = _chain("", "Add an output: an autoencoder's mean squared error.")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The forms that the Python calls' keywords can take, for type checkers. `groups` says what each means."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from tinykiln.boards import Board
@@ -35,6 +35,15 @@ class CommonKeywords(TypedDict, total=False):
     state: Sequence[str] | None
     max_flash: int | str | None
     io: str | None
+    frontend: StrPath | None
+    frontend_arithmetic: str | None
+    frontend_rate: int | None
+    frontend_hop: int | None
+    decision: StrPath | None
+    threshold: float | str | Sequence[float | str] | Mapping[str, float] | None
+    smoothing: int | str | None
+    refractory: str | None
+    anomaly_score: bool | None
 
 
 class BuildKeywords(CommonKeywords, total=False):

@@ -82,6 +82,12 @@ def whole(value: object, flag: str) -> int:
     raise InputError(f"{flag} cannot be {value!r}.", "Give a whole number, as in --stream 1 --pulse 4.")
 
 
+def positive(value: object, flag: str) -> int:
+    if re.fullmatch(r"[1-9]\d{0,7}", str(value).strip()):
+        return int(str(value))
+    raise InputError(f"{flag} cannot be {value!r}.", "Give a whole number, from 1.")
+
+
 def identifier(value: str, flag: str) -> str:
     if re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", value):
         return value
