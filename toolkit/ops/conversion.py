@@ -58,7 +58,7 @@ class Cast(Conversion):
     """Of the stored values. A float is cut toward zero and saturates in 32 bits, or 64 for int64."""
 
     kind = "CAST"
-    plain_types = NUMBERS + BOOL
+    plain_types = (*NUMBERS, *BOOL, ElementType.UINT32, ElementType.UINT64)
     to: ElementType
 
     def result_type(self, *inputs: Output) -> TensorType:
@@ -66,6 +66,12 @@ class Cast(Conversion):
 
     def check(self, node: Node) -> None:
         require(node.output.element_type is self.to, f"the result must be {self.to}")
+        require_supported(
+            node.inputs[0].element_type not in FLOAT
+            or self.to not in (ElementType.UINT32, ElementType.UINT64),
+            f"float32 to {self.to} is not supported",
+            "Cast it to int64 first.",
+        )
 
     def float_limits(self) -> tuple[float, float]:
         """The least and greatest float that the cast does not saturate."""

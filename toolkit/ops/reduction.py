@@ -8,10 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from tinykiln.graph import Array, ElementType, Node, Op, Output, TensorType, require
+from tinykiln.ops.elementwise import NUMBERS
 from tinykiln.ops.fixed_point import Multiplier, Requantization, wrap32
 from tinykiln.ops.rules import require_one_type, require_supported
-
-_NUMBERS = tuple(type for type in ElementType if type is not ElementType.BOOL)
 
 
 def is_scaled(node: Node) -> bool:
@@ -37,7 +36,7 @@ def _widened(x: Array) -> Array:
 class Reduction(Op):
     """Each of the `axes` is left with a size of 1. Plain integers wrap around."""
 
-    types: ClassVar[tuple[ElementType, ...]] = _NUMBERS
+    types: ClassVar[tuple[ElementType, ...]] = NUMBERS
     combine: ClassVar[np.ufunc]
     axes: tuple[int, ...]
 
@@ -150,7 +149,7 @@ class ReduceProd(Reduction):
     """A quantized product is rescaled after each factor, in row-major order, and once more at the end."""
 
     kind = "REDUCE_PROD"
-    types = tuple(type for type in _NUMBERS if type is not ElementType.UINT8)
+    types = tuple(type for type in NUMBERS if type is not ElementType.UINT8)
     combine = np.multiply
 
     def check(self, node: Node) -> None:

@@ -25,8 +25,11 @@ from tinykiln.formats import limits
 from tinykiln.formats.onnx import wire
 from tinykiln.formats.resource_limits import check_size, spend
 from tinykiln.graph import Array, ElementType
+from tinykiln.ops.elementwise import BOOL, NUMBERS
 
-_NATIVE: dict[int, ElementType] = {helper.np_dtype_to_tensor_dtype(type.dtype): type for type in ElementType}
+_NATIVE: dict[int, ElementType] = {
+    helper.np_dtype_to_tensor_dtype(type.dtype): type for type in (*NUMBERS, *BOOL)
+}
 _WIDENED: dict[int, ElementType] = {
     TensorProto.FLOAT16: ElementType.FLOAT32,
     TensorProto.BFLOAT16: ElementType.FLOAT32,

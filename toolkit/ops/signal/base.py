@@ -5,14 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from tinykiln.graph import Array, ElementType, Node, Op, Output, Shape, TensorType, require
+from tinykiln.graph import Array, ElementType, Node, Output, Shape, TensorType, require
+from tinykiln.ops.executor import Rowwise
 from tinykiln.ops.rules import require_supported
 
 _BATCH = 1 << 16
 """The elements to work on at a time, so that every pass over them finds them in the host's cache."""
 
 
-class SignalOp(Op):
+class SignalOp(Rowwise):
     """Of stored values: a quantization on an input is ignored, and the result has none."""
 
     types: ClassVar[Mapping[ElementType, ElementType]]
@@ -39,6 +40,12 @@ class SignalOp(Op):
         require(node.output.element_type is wanted, f"the result must be {wanted}")
 
     def evaluate(self, node: Node, *values: Array) -> Sequence[Array]:
+        if len(values) > 1:  # a constant lacks the axis of a stack of samples
+            own = [x.shape[len(node.inputs[0].shape) - self.axes :] for x in node.inputs]
+            leading = np.broadcast_shapes(
+                *(x.shape[: -len(axes)] for x, axes in zip(values, own, strict=True))
+            )
+            values = tuple(np.broadcast_to(x, leading + axes) for x, axes in zip(values, own, strict=True))
         with np.errstate(all="ignore"):
             return [np.ascontiguousarray(self.compute(*values), node.output.element_type.dtype)]
 

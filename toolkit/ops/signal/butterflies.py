@@ -4,6 +4,7 @@ It decimates in time. Integers are rounded exactly as in KISS FFT, which TFLM us
 radix, so a whole transform divides by its length.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,12 @@ def input_order(points: int) -> Array:
     for radix in radices(points):
         order = (np.arange(radix)[:, None] + radix * order).ravel()
     return order
+
+
+def first_pass_places(points: int) -> Array:
+    """Where each butterfly of the first pass puts its results, in the order of their first inputs."""
+    radix = radices(points)[0]
+    return (radix * np.argsort(input_order(points)[::radix])).astype(np.int16)
 
 
 def phasors(turns: Array, type: ElementType, inverse: bool) -> Array:
@@ -57,6 +64,13 @@ class Butterflies:
     inverse: bool
     wrap: Callable[[Any], Any]
     """Gives the value that a store would keep, in the wide type."""
+    product: Callable[[Any, Any], Any] = operator.mul
+    """Of values that the narrow type could hold."""
+    keep: Callable[[Any], Any] = lambda x: x
+    """Computes an expression once for all its uses."""
+
+    def kept(self, z: Complex) -> Complex:
+        return self.keep(z[0]), self.keep(z[1])
 
     @property
     def _bits(self) -> int:
@@ -69,10 +83,14 @@ class Butterflies:
         if not self._bits:
             return z
         factor = self.type.limits[1] // radix
-        return self._rounded(z[0] * factor), self._rounded(z[1] * factor)
+        return self.kept(
+            (self._rounded(self.product(z[0], factor)), self._rounded(self.product(z[1], factor)))
+        )
 
     def times(self, z: Complex, w: Complex) -> Complex:
-        return self._rounded(z[0] * w[0] - z[1] * w[1]), self._rounded(z[0] * w[1] + z[1] * w[0])
+        real = self.product(z[0], w[0]) - self.product(z[1], w[1])
+        imaginary = self.product(z[0], w[1]) + self.product(z[1], w[0])
+        return self.kept((self._rounded(real), self._rounded(imaginary)))
 
     def join(self, points: Sequence[Complex], twiddles: Sequence[Complex] | None) -> list[Complex]:
         """A butterfly of radix 2 or 4. A twiddle of 1 changes no integer that has been divided."""

@@ -12,7 +12,7 @@ from tinykiln.ops.signal.base import SignalOp, by_columns, require_operand, unch
 
 @dataclass(frozen=True, eq=False)
 class FilterBank(SignalOp):
-    """[..., bins] to [..., bands]. A band costs only the bins from its first weight that is not 0 to its last."""
+    """[..., bins] to [..., bands]. The zeros before and after a band's weights cost nothing."""
 
     kind = "FILTER_BANK"
     types = unchanged(ElementType.FLOAT32, ElementType.UINT64) | {ElementType.UINT32: ElementType.UINT64}

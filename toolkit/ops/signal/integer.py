@@ -128,7 +128,7 @@ class IntegerSqrt(SignalOp):
 
 @dataclass(frozen=True)
 class NoiseEstimate(SignalOp):
-    """Each band's moving average after each of [..., frames, bands], from the one before them, [..., 1, bands].
+    """The moving average after each of [..., frames, bands], from the one before them, [..., 1, bands].
 
     estimate = ((x << smoothing_bits) * smoothing + estimate * retention) >> bits
     """
@@ -201,7 +201,7 @@ class Pcan(SignalOp):
     kind = "PCAN"
     types = unchanged(ElementType.UINT32)
     gains: Array
-    """int16: those for estimates of 0 and 1, then for each further octave a parabola's three terms and a gap."""
+    """int16: those for estimates of 0 and 1, then for each octave a parabola's three terms and a gap."""
     snr_shift: int
 
     def last_axes(self, *inputs: Output) -> Shape:

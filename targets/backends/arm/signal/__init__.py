@@ -1,0 +1,1 @@
+"""The microkernels of the signal operators."""
