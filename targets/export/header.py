@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from tinykiln.graph.layout import CHANNEL_BLOCK
 from tinykiln.targets.backends.arm.requirements import requirements
 from tinykiln.targets.export.templates import render
 from tinykiln.targets.library import Library
+
+
+class ChainFacts(Protocol):
+    """What a library computes around its network. A detection is its last output."""
+
+    @property
+    def signal(self) -> object: ...
+    @property
+    def decision(self) -> object: ...
+    @property
+    def anomaly_output(self) -> int | None: ...
+    @property
+    def warm_up(self) -> int: ...
 
 
 def _comment(text: str) -> str:
@@ -51,7 +65,10 @@ def _position(type: TensorType) -> str:
 
 
 def write_header(
-    library: Library, labels: Sequence[str] = (), normalizations: Sequence[InputNormalization | None] = ()
+    library: Library,
+    labels: Sequence[str] = (),
+    normalizations: Sequence[InputNormalization | None] = (),
+    chain: ChainFacts | None = None,
 ) -> str:
     return render(
         __package__,
@@ -65,6 +82,7 @@ def write_header(
             "product": math.prod,
         },
         requirements=requirements(library),
+        chain=chain,
         labels=labels,
         normalizations=normalizations or [None] * len(library.inputs),
     )

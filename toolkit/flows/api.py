@@ -13,7 +13,7 @@ from tinykiln.firmware.files import firmware_files
 from tinykiln.flows.build import BuildSpec, spec_for_dut, spec_for_flags
 from tinykiln.flows.describe import describe_compiled, describe_plan
 from tinykiln.flows.dut import choose_dut
-from tinykiln.flows.folder.export import plan_export, recorded_options, stand_in_files
+from tinykiln.flows.folder.export import extra_files, plan_export, recorded_options
 from tinykiln.flows.npu import named_npu
 from tinykiln.flows.options import DEFAULT_BOARD, Options, Progress, StrPath, keywords
 from tinykiln.flows.pipeline import build_for_dut, build_model, load, quantize, reach_verdict
@@ -129,9 +129,9 @@ def compile_model(
         Path(output),
         build.library,
         loaded.path,
-        recorded_options(request.options),
+        recorded_options(request.options, loaded.chain),
         loaded.files,
-        extras=stand_in_files(loaded, build),
+        extras=extra_files(loaded, build),
         packages=wanted.package,
         agent=wanted.agent,
     )
@@ -189,12 +189,14 @@ def profile(
     calls = plan_check(loaded, data).until_first_result
     build = build_for_dut(request, loaded, data, spec)
     result, stream = profile_on_dut(request, loaded, build, dut, calls), loaded.stream_result
+    if stream and loaded.stream:
+        stream = with_measured_saving(stream, loaded, build, result.instructions)
     return replace(
         result,
         failures=tuple(latency_failures(result.milliseconds, limits.max_latency, dut)),
         note=joined_notes(loaded.note, result.note),
         quantization=loaded.quantization,
-        stream=stream and with_measured_saving(stream, loaded, build, result.instructions),
+        stream=stream,
     )
 
 

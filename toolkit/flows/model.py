@@ -3,21 +3,27 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from tinykiln.flows.options import Options
-from tinykiln.flows.pulsing import describe_stream, pulsed
+from tinykiln.flows.chaining import chain_for
+from tinykiln.flows.options import DEFAULT_SAMPLES, Options
+from tinykiln.flows.pulsing import describe_stream, pulsed, timing_of
 from tinykiln.flows.quantization.candidates import is_quantized
 from tinykiln.flows.results import QuantizeResult, StreamResult, joined_notes
 from tinykiln.formats.models import self_contained
 from tinykiln.formats.opened_model import OpenedModel, open_model
 from tinykiln.formats.tflite.linear import HYBRID
+from tinykiln.frontends.chain import Chain, Joined
 from tinykiln.frontends.decision import Decision
 from tinykiln.frontends.signal import Signal
 from tinykiln.graph import Array, ElementType, Graph
 from tinykiln.ops.trees import TreeEnsemble
 from tinykiln.passes.io_types import with_io_types
 from tinykiln.passes.streaming import Stream
+from tinykiln.targets.options import BuildOptions, StreamTiming
+
+_SPARE_CALLS = 32
 
 
 @dataclass(frozen=True)
@@ -25,32 +31,69 @@ class Model:
     opened: OpenedModel
     sha256: str
     """Of the file, as it was when it was opened."""
-    reference: Graph
-    """What the library must equal. With `stream`, it is the model of a window."""
-    stream: Stream | None
+    network: Graph
+    """With --stream, it is the model of a window."""
+    pulsed: Stream | None
     quantization: QuantizeResult | None = None
     quantized_file: bytes | None = None
-    """The .tflite that `reference` was read from, if it was quantized here."""
-    signal: Signal | None = None
-    """What input 0 holds, if there is a front end."""
-    decision: Decision | None = None
-    decision_output: int | None = None
-    """The position of the detected class, which is NO_DETECTION in most calls."""
-    anomaly_output: int | None = None
+    """The .tflite that `network` was read from, if it was quantized here."""
+    chain: Chain | None = None
+    """What the library computes before the network and after it."""
+
+    @cached_property
+    def joined(self) -> Joined | None:
+        return self.chain.around(self.network, self.pulsed) if self.chain else None
+
+    @property
+    def reference(self) -> Graph:
+        """What the library must equal. With `stream`, it is the model of a window."""
+        return self.joined.graph if self.joined else self.network
+
+    @property
+    def stream(self) -> Stream | None:
+        """None for a chain, whose `reference` holds the pulsed network."""
+        return None if self.chain else self.pulsed
+
+    @property
+    def signal(self) -> Signal | None:
+        """What input 0 holds, if there is a front end."""
+        return self.joined.signal if self.joined else None
+
+    @property
+    def decision(self) -> Decision | None:
+        return self.joined.decision if self.joined else None
+
+    @property
+    def decision_output(self) -> int | None:
+        """The position of the detected class, which is NO_DETECTION in most calls."""
+        return len(self.reference.outputs) - 1 if self.decision else None
+
+    @property
+    def anomaly_output(self) -> int | None:
+        return self.joined.anomaly_output if self.joined else None
 
     @property
     def is_chain(self) -> bool:
         """Whether `reference` has more than the network."""
-        return bool(self.signal or self.decision or self.anomaly_output)
+        return self.chain is not None
 
     @property
     def is_continuous(self) -> bool:
         """Whether the calls are one recording, even without --sequence."""
-        return bool(self.signal and self.signal.is_continuous)
+        return bool(self.joined and self.joined.is_continuous)
+
+    @property
+    def default_calls(self) -> int:
+        """A seeded recording goes on until well after a chain's first valid result."""
+        return self.joined.lead + _SPARE_CALLS if self.joined and self.is_continuous else DEFAULT_SAMPLES
 
     def network_inputs(self, calls: Iterable[list[Array]]) -> Iterator[list[Array]]:
         """For each call since a reset, the inputs of `opened.graph` that it leads to."""
-        return iter(calls)
+        return self.joined.windows(self.opened.graph, calls) if self.joined else iter(calls)
+
+    @property
+    def timing(self) -> StreamTiming | None:
+        return timing_of(self.pulsed, self.signal)
 
     @property
     def path(self) -> Path:
@@ -74,21 +117,26 @@ class Model:
 
     @property
     def note(self) -> str:
-        return joined_notes(self.opened.note, "" if self.quantization else _float_note(self.opened.graph))
+        of_floats = "" if self.quantization else _float_note(self.opened.graph)
+        return joined_notes(self.opened.note, *(self.joined.notes if self.joined else ()), of_floats)
 
     @property
     def stream_result(self) -> StreamResult | None:
-        return describe_stream(self.stream) if self.stream else None
+        return describe_stream(self.pulsed) if self.pulsed else None
 
 
-def load_model_file(path: Path, options: Options) -> Model:
+def load_model_file(path: Path, options: Options, target: BuildOptions | None = None) -> Model:
     """A model that is to be quantized gets the types of its inputs and outputs only then."""
     if options.stream.stream is None:
         options.refuse_idle("stream", "streaming", "Add --stream AXIS, or leave it out.")
-    opened = open_model(path, **vars(options.model))
+    chain, opened = chain_for(options, target), open_model(path, **vars(options.model))
     graph = with_io_types(opened.graph, None if options.quantizer.calibration else options.build.io)
     return Model(
-        opened, hashlib.sha256(self_contained(path)).hexdigest(), graph, pulsed(graph, options.stream)
+        opened,
+        hashlib.sha256(self_contained(path)).hexdigest(),
+        graph,
+        pulsed(graph, options.stream),
+        chain=chain,
     )
 
 

@@ -26,17 +26,19 @@ from tinykiln.flows.folder.export import check_name, keep_verdict
 from tinykiln.flows.model import Model, load_model_file
 from tinykiln.flows.options.groups import StreamArgs
 from tinykiln.flows.profile import profile_after_run, profile_as_built, with_measured_saving
-from tinykiln.flows.pulsing import pulsed, with_timing
+from tinykiln.flows.pulsing import pulsed
 from tinykiln.flows.quantization.flash_budget import FlashBudget
 from tinykiln.flows.quantization.settings import check_quantizer_options, quantizer_settings
 from tinykiln.flows.request import Request
 from tinykiln.flows.results import DeployResult, joined_notes
 from tinykiln.flows.saved_outputs import check_outputs_path, save_outputs
+from tinykiln.flows.validation.background import import_check_beside
+from tinykiln.flows.validation.chain import pulsing_check
 from tinykiln.flows.validation.checks import OutputCheck, plan_check
 from tinykiln.flows.validation.compare import DutRun
 from tinykiln.flows.validation.host_score import with_host_score
 from tinykiln.flows.validation.limits import check_limits, limit_failures
-from tinykiln.flows.validation.source import check_import, import_failures
+from tinykiln.flows.validation.source import import_failures
 from tinykiln.formats.refusals import refuse_trees
 from tinykiln.graph import Graph
 from tinykiln.targets.export.header import write_header
@@ -71,15 +73,16 @@ def reach_verdict(request: Request, *, may_flash: bool, by_layer: bool) -> Deplo
         build = replace(build_for_dut(request, model, data, spec), replanned=build.replanned)
 
     request.announce(f"Starting {dut.name}")
-    with (connect if may_flash else attach)(dut.unit, build.image, request.announce) as agent:
-        run, layers = run_model(request, check, build, dut, agent), None
-        if by_layer and run.has_counted and build.library.traced:
-            layers = profile_as_built(model, build, dut, agent, check.until_first_result)
-    if check is not whole:
-        run = with_host_score(run, run_on_host(request, model, data, whole), check)
-    source = check_import(request, model, data, whole)
+    with import_check_beside(request, model, data, whole) as import_check:
+        with (connect if may_flash else attach)(dut.unit, build.image, request.announce) as agent:
+            run, layers = run_model(request, check, build, dut, agent), None
+            if by_layer and run.has_counted and build.library.traced:
+                layers = profile_as_built(model, build, dut, agent, check.until_first_result)
+        if check is not whole:
+            run = with_host_score(run, run_on_host(request, model, data, whole), check)
+        run, source = with_pulsing_checked(request, model, data, whole, run), import_check()
 
-    if run.stream:
+    if run.stream and model.stream:
         request.announce("Measuring the saving")
         run = replace(run, stream=with_measured_saving(run.stream, model, build, run.instructions))
     if by_layer and run.has_counted and (may_flash or dut.emulator):  # a real board needs another image
@@ -105,9 +108,9 @@ def load(request: Request, spec: BuildSpec | None, *, with_data: bool = True) ->
     if spec and options.export.output:
         check_name(options.export.output, exported.library.name if exported else spec.options.name)
     check_quantizer_options(options)
-    model = load_model_file(request.path, options)
+    model = load_model_file(request.path, options, spec.options if spec else None)
     if options.quantizer.calibration and not options.data.compare:
-        refuse_trees(model.reference)
+        refuse_trees(model.network)
     return model, load_dataset(model, options, options.data.data if with_data else None)
 
 
@@ -121,26 +124,26 @@ def quantize(
 
     options, budget = request.options, None
     if limit := options.build.max_flash:
-        library = partial(_pulsed_library, options.stream)
+        library = partial(_library_around, model, options.stream)
         budget = FlashBudget(limit, spec.options if spec else None, options.quantizer.weights, library)
     settings, io = quantizer_settings(options), options.build.io
     made, result = quantize_within_limits(
         data.evaluation, settings, io, budget, request.progress, examine_layers=examine_layers
     )
     stream = pulsed(made.graph, options.stream)
-    return replace(model, reference=made.graph, stream=stream, quantization=result, quantized_file=made.file)
+    return replace(model, network=made.graph, pulsed=stream, quantization=result, quantized_file=made.file)
 
 
-def _pulsed_library(streaming: StreamArgs, graph: Graph, options: BuildOptions) -> Library:
-    stream = pulsed(graph, streaming)
-    return build_library(stream.graph if stream else graph, with_timing(options, stream))
+def _library_around(model: Model, streaming: StreamArgs, network: Graph, options: BuildOptions) -> Library:
+    model = replace(model, network=network, pulsed=pulsed(network, streaming))
+    return build_library(model.to_compile, replace(options, stream=model.timing))
 
 
 def build_model(model: Model, data: Dataset, spec: BuildSpec) -> Build:
     """The library's header gets the classes' names, and how raw values are scaled."""
     options = spec.kernels.applied(spec.options, model.compiled_sha256) if spec.kernels else spec.options
-    build = build_graph(model.to_compile, replace(spec, options=with_timing(options, model.stream)))
-    header = write_header(build.library, data.class_names, data.normalizations)
+    build = build_graph(model.to_compile, replace(spec, options=replace(options, stream=model.timing)))
+    header = write_header(build.library, data.class_names, data.normalizations, model.joined)
     tuned_on = spec.kernels.board if spec.kernels else None
     return replace(build, library=replace(build.library, header=header), tuned_on=tuned_on)
 
@@ -150,7 +153,7 @@ def build_for_dut(request: Request, model: Model, data: Dataset, spec: BuildSpec
     request.announce(f"{'Linking' if request.exported else 'Compiling'} for {spec.options.cpu.name}")
     if request.exported is None:
         return build_model(model, data, spec)
-    request.exported.check_model(model.to_compile, with_timing(spec.options, model.stream).stream)
+    request.exported.check_model(model.to_compile, model.timing)
     return link_exported(request.exported.library, spec)
 
 
@@ -158,6 +161,17 @@ def run_model(request: Request, check: OutputCheck, build: Build, dut: Dut, agen
     step, total = f"Running on {dut.name}", len(check.calls)
     is_kept = request.options.export.save_outputs is not None
     return check.run(agent, build.image, build.library, lambda at: request.progress(step, at, total), is_kept)
+
+
+def with_pulsing_checked(
+    request: Request, model: Model, data: Dataset, ran: OutputCheck, run: DutRun
+) -> DutRun:
+    """A chain's reference holds the pulsed network, so that is held to the model of a window on the host."""
+    if not (model.chain and model.pulsed):
+        return run
+    alone = run_on_host(request, replace(model, chain=None), data, pulsing_check(model, ran.calls))
+    failures = (f"In the network without its chain: {each}" for each in alone.failures)
+    return replace(run, stream=alone.stream, stream_failures=(*run.stream_failures, *failures))
 
 
 def run_on_host(request: Request, model: Model, data: Dataset, check: OutputCheck) -> DutRun:

@@ -1,14 +1,13 @@
 """--stream and --pulse: a model is pulsed, and described."""
 
-from dataclasses import replace
-
 from tinykiln import ops
 from tinykiln.flows.options.groups import StreamArgs
 from tinykiln.flows.results import EdgeLayer, PulsedTensor, StreamResult
+from tinykiln.frontends.signal import Signal
 from tinykiln.graph import Graph, Node
 from tinykiln.passes import streaming
 from tinykiln.passes.streaming import Stream
-from tinykiln.targets.options import BuildOptions, StreamTiming
+from tinykiln.targets.options import StreamTiming
 
 
 def pulsed(graph: Graph, asked: StreamArgs) -> Stream | None:
@@ -18,9 +17,14 @@ def pulsed(graph: Graph, asked: StreamArgs) -> Stream | None:
     return streaming.stream(graph, asked.stream, frames, edges=asked.stream_edges or "window")
 
 
-def with_timing(options: BuildOptions, stream: Stream | None) -> BuildOptions:
-    timing = StreamTiming(stream.axis, stream.pulse, stream.window, stream.delay) if stream else None
-    return replace(options, stream=timing)
+def timing_of(stream: Stream | None, signal: Signal | None) -> StreamTiming | None:
+    """In frames of the library's input, which after a front end are samples."""
+    if stream is None:
+        return None
+    if signal is None:
+        return StreamTiming(stream.axis, stream.pulse, stream.window, stream.delay)
+    window, delay = (-(-frames * signal.samples // stream.pulse) for frames in (stream.window, stream.delay))
+    return StreamTiming(1, signal.samples, window, delay)
 
 
 def count_macs(graph: Graph) -> int:

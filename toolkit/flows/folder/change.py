@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tinykiln.flows.folder.chain_files import kept_files
 from tinykiln.flows.folder.holdings import VERDICT, Holdings, verdict_file
 from tinykiln.output.writing import backup_note, spare_name
 from tinykiln.targets.packages.layouts import PACKAGES, is_starter
@@ -41,8 +42,9 @@ class Change:
         for path, data in {**files, f"{self._name}.json": written, **firmware}.items():
             self._put(path, data)
         code = (f"lib{self._name}.a", f"{self._name}.c", stand_in_path(self._name))
+        chain = kept_files(self._last).values() if self._last else ()
         for path in sorted(self._last.files.keys() - manifest.files.keys() if self._last else ()):
-            if (path in code or path.split("/")[0] in PACKAGES) and self._is_its_alone(path):
+            if (path in (*code, *chain) or path.split("/")[0] in PACKAGES) and self._is_its_alone(path):
                 self.obsolete.append(path)
 
     def set_last_aside(self, source: str | None) -> None:

@@ -15,6 +15,7 @@ from tinykiln.firmware import npu_driver_files
 from tinykiln.firmware.application import agent_files
 from tinykiln.firmware.files import firmware_files
 from tinykiln.flows.build import Build, build_library
+from tinykiln.flows.folder.chain_files import chain_files, kept_files
 from tinykiln.flows.folder.change import Change
 from tinykiln.flows.folder.exported import Exported
 from tinykiln.flows.folder.holdings import FIRMWARE, VERDICT, Holdings
@@ -24,6 +25,7 @@ from tinykiln.flows.options.option import Record
 from tinykiln.flows.request import Request
 from tinykiln.flows.results import DeployResult, joined_notes, to_json
 from tinykiln.formats.models import is_onnx, plain_model, self_contained, self_contained_name
+from tinykiln.frontends.chain import Chain
 from tinykiln.output.writing import REMEDY, changing, explained, spare_names
 from tinykiln.targets.library import Library
 from tinykiln.targets.packages.layouts import NPU_DRIVER, PACKAGES, drop_in, suits
@@ -99,8 +101,8 @@ def keep_verdict(
     elif request.exported:
         export = plan_copy(folder, request.exported)
     else:
-        recorded = recorded_options(request.options)
-        extras = stand_in_files(model, build)
+        recorded = recorded_options(request.options, model.chain)
+        extras = extra_files(model, build)
         export = plan_export(
             folder, build.library, model.path, recorded, model.files, with_model=True, extras=extras
         )
@@ -147,11 +149,13 @@ def plan_export(
     )
 
 
-def stand_in_files(model: Model, build: Build) -> dict[str, bytes]:
+def extra_files(model: Model, build: Build) -> dict[str, bytes]:
+    """Those that the library alone does not give: its chain's, and its stand-in for the host."""
+    files = chain_files(model.chain, build.library.name)
     if build.library.is_portable:
-        return {}
+        return files
     portable = build_library(model.to_compile, stand_in_options(build.options))
-    return {stand_in_path(build.library.name): stand_in(build.library, portable)}
+    return files | {stand_in_path(build.library.name): stand_in(build.library, portable)}
 
 
 def _check_packages(library: Library, packages: Collection[str]) -> None:
@@ -172,11 +176,9 @@ def plan_copy(folder: Path, exported: Exported) -> Export:
             return Export(folder, files, manifest.name, manifest.library_sha256, manifest)
     origin = {"versions": manifest.versions, "options": manifest.options, "model": manifest.model}
     copies = {"quantized" if manifest.quantized else "model": (model.name, model.read_bytes())}
-    path = stand_in_path(manifest.name)
-    kept = as_written(Holdings(model.parent).read(path) or b"", manifest.files.get(path, ""))
-    return _plan(
-        folder, exported.library, model, origin, copies, (), agent=False, extras={path: kept} if kept else {}
-    )
+    held, paths = Holdings(model.parent), (stand_in_path(manifest.name), *kept_files(manifest).values())
+    extras = {x: kept for x in paths if (kept := as_written(held.read(x) or b"", manifest.files.get(x, "")))}
+    return _plan(folder, exported.library, model, origin, copies, (), agent=False, extras=extras)
 
 
 def plan_failure(folder: Path, library: Library, model: Path) -> Export:
@@ -277,11 +279,13 @@ def _signature(model: Path, asked: str | None) -> str | None:
     return plain.signature if plain.other_signatures else None
 
 
-def recorded_options(options: Options) -> dict[str, Any]:
+def recorded_options(options: Options, chain: Chain | None = None) -> dict[str, Any]:
     """For a manifest: as they were given, but with no path."""
     values: dict[str, Any] = {}
     if options.stream.stream is not None:
         values["stream_edges"] = "window"  # a manifest without it means "continuous"
+    if chain and chain.front_end:
+        values["frontend_arithmetic"] = "fixed" if chain.front_end.stages.is_fixed else "float"
     for name, given in options.given.items():
         if (option := OPTIONS[name]).record is not Record.NEVER:
             value = option.recorded_as(options.value(name)) if option.recorded_as else given

@@ -8,6 +8,7 @@ from typing import Any
 
 from tinykiln.boards import Board, list_boards
 from tinykiln.errors import InputError
+from tinykiln.flows.folder.chain_files import with_kept_files
 from tinykiln.flows.npu import require_npu
 from tinykiln.flows.options import OPTIONS
 from tinykiln.flows.options.option import Record
@@ -85,4 +86,4 @@ def open_exported(folder: Path, name: str | None = None) -> Exported:
         recorded.setdefault("stream_edges", "continuous")
     if not isinstance(recorded.get("labels", []), list):
         raise InputError(f"The manifest in {folder} is damaged at options.labels.", _AGAIN)
-    return Exported(library, manifest, model, recorded)
+    return Exported(library, manifest, model, with_kept_files(recorded, folder, manifest))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +12,11 @@ import numpy as np
 from tinykiln.flows.dataset import Dataset
 from tinykiln.flows.model import Model
 from tinykiln.flows.request import Request
+from tinykiln.flows.validation.chain import CHAIN_CALLS, excerpts
 from tinykiln.flows.validation.checks import Calls, OutputCheck, QuantizedSamples, SampleCheck
 from tinykiln.formats.opened_model import OpenedModel
 from tinykiln.formats.source_check import ONLY_NAN, SourceCheck, check_against_source
+from tinykiln.frontends.chain import Joined
 from tinykiln.graph import Array, Graph
 from tinykiln.ops.conversion import convert_values
 from tinykiln.stimulus import default_samples
@@ -30,7 +32,27 @@ def check_import(
 ) -> SourceCheck:
     """On the samples that `ran` on a DUT, or else on a few. A file that was quantized here is checked too."""
     request.announce("Checking against the model's own runtime")
-    (samples, sequence), graph = _samples(model, data, ran), model.reference
+    if model.joined:
+        return _check_chain(model, model.joined, ran)
+    return _check_network(model, *_samples(model, data, ran))
+
+
+def _check_chain(model: Model, joined: Joined, ran: OutputCheck | None) -> SourceCheck:
+    """The network takes what its front end gives. A front end that is a model file is checked too."""
+    recordings = excerpts(ran.calls if ran else default_samples(model.reference, IMPORT_SAMPLES))
+    sequence = model.is_continuous or (ran.sequence if ran else bool(model.network.updates))
+    windows = [window for each in recordings for window in joined.windows(model.network, each)]
+    check = _check_network(
+        model, windows[:: -(-len(windows) // SOURCE_WINDOWS) if model.pulsed else 1], sequence
+    )
+    if not (file := joined.chain.front_end and joined.chain.front_end.model):
+        return check
+    frames = [frame for each in recordings for frame in joined.imported_inputs(each)][:CHAIN_CALLS]
+    return _joined({"front end": check_source(file, file.graph, frames, sequence=True), "model": check})
+
+
+def _check_network(model: Model, samples: Calls, sequence: bool) -> SourceCheck:
+    graph = model.network
     if isinstance(samples, QuantizedSamples):
         check = check_source(model.opened, model.opened.graph, samples.real, sequence)
     else:
@@ -40,7 +62,8 @@ def check_import(
     with tempfile.TemporaryDirectory(prefix="tinykiln-") as folder:
         saved = Path(folder, "quantized.tflite")
         saved.write_bytes(model.quantized_file)
-        return _joined(check, check_source(OpenedModel(saved, graph, graph), graph, samples, sequence))
+        quantized = check_source(OpenedModel(saved, graph, graph), graph, samples, sequence)
+    return _joined({"float model": check, "quantized model": quantized})
 
 
 def _samples(model: Model, data: Dataset, ran: OutputCheck | None) -> tuple[Calls, bool]:
@@ -67,15 +90,13 @@ def import_failures(check: SourceCheck, allow_unchecked: bool) -> list[str]:
     return []
 
 
-def _joined(of_float: SourceCheck, of_quantized: SourceCheck) -> SourceCheck:
-    checks = [
-        replace(of_float, detail=f"in the float model, {of_float.detail}"),
-        replace(of_quantized, detail=f"in the quantized model, {of_quantized.detail}"),
-    ]
+def _joined(parts: Mapping[str, SourceCheck]) -> SourceCheck:
+    """The last is the network that is compiled."""
+    checks = [replace(check, detail=f"in the {part}, {check.detail}") for part, check in parts.items()]
     status = max((check.status for check in checks), key=("match", "not run", "differs").index)
     decisive = [check for check in checks if check.status == status]
     runtimes = " and ".join(dict.fromkeys(check.runtime for check in decisive))
-    return SourceCheck(runtimes, status, "; ".join(check.detail for check in decisive), of_quantized.equals)
+    return SourceCheck(runtimes, status, "; ".join(check.detail for check in decisive), checks[-1].equals)
 
 
 def check_source(

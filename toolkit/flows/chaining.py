@@ -1,0 +1,61 @@
+"""--frontend and the flags of a decision, as the chain that goes around a network."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tinykiln.cores import PORTABLE
+from tinykiln.errors import InputError
+from tinykiln.flows.options import Options
+from tinykiln.flows.options.groups import ChainArgs
+from tinykiln.frontends.chain import Chain
+from tinykiln.frontends.files import read_front_end, read_wake_word_rule
+from tinykiln.frontends.rule import Rule, parse_duration, parse_thresholds
+from tinykiln.targets.options import BuildOptions
+
+NO_RULE = "none"
+
+
+def chain_for(options: Options, target: BuildOptions | None) -> Chain | None:
+    """With no `target`, a front end computes in float."""
+    asked, front_end = options.chain, None
+    if asked.frontend is None:
+        options.refuse_idle("frontend", "a front end", "Add --frontend, or leave it out.")
+    else:
+        arithmetic = asked.frontend_arithmetic or _usual_arithmetic(target)
+        front_end = read_front_end(asked.frontend, asked.frontend_rate, asked.frontend_hop)
+        front_end = front_end.in_fixed_point() if arithmetic == "fixed" else front_end
+    is_off = (asked.decision or "").lower() == NO_RULE
+    path = Path(asked.decision) if asked.decision and not is_off else None
+    rule, flagged = path and read_wake_word_rule(path), _flagged_rule(asked)
+    if is_off and flagged:
+        raise InputError("--decision none leaves no rule for the other flags to set.", "Leave one out.")
+    if flagged:
+        rule = rule.overridden_by(flagged) if rule else flagged
+    if not (front_end or rule or asked.anomaly_score):
+        return None
+    return Chain(
+        front_end,
+        rule,
+        rule_file=path and path.read_bytes(),
+        uses_default_rule=not is_off,
+        has_anomaly_score=asked.anomaly_score or bool(front_end and front_end.has_anomaly_score),
+        labels=options.samples.labels or (),
+        scores=options.samples.accuracy_output,
+    )
+
+
+def _usual_arithmetic(target: BuildOptions | None) -> str:
+    if target is None or target.cpu == PORTABLE:
+        return "float"
+    return "float" if target.cpu.fpu and target.float_abi != "soft" else "fixed"
+
+
+def _flagged_rule(asked: ChainArgs) -> Rule | None:
+    rule = Rule()
+    if asked.threshold is not None:
+        rule = replace(rule, threshold=parse_thresholds(asked.threshold, "--threshold"))
+    if asked.smoothing is not None:
+        rule = replace(rule, smoothing=parse_duration(asked.smoothing, "--smoothing", may_be_bare=True))
+    if asked.refractory is not None:
+        rule = replace(rule, refractory=parse_duration(asked.refractory, "--refractory"))
+    return None if rule == Rule() else rule
