@@ -9,6 +9,7 @@ from tinykiln.formats.resource_limits import check_plannable
 from tinykiln.graph import ElementType, Graph
 from tinykiln.ops.core_floats import crossings
 from tinykiln.passes import simplify
+from tinykiln.passes.attention import fuse_attention
 from tinykiln.passes.elementwise import join_tables
 from tinykiln.passes.engine import run_passes
 from tinykiln.passes.io_types import with_io_types
@@ -49,6 +50,8 @@ def with_edges(graph: Graph, options: BuildOptions) -> Graph:
 def simplified_for(graph: Graph, options: BuildOptions) -> Graph:
     simplified = simplify(graph, remove_dead_channels=options.remove_dead_channels)
     run_passes(simplified, [("join tables", join_tables)])
+    if not options.npu:  # which runs these layers itself
+        run_passes(simplified, [("fuse attention", fuse_attention)])
     check_plannable(simplified)
     return simplified
 

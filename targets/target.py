@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from tinykiln.cores import Core, Counts, FlashTiming
 from tinykiln.targets.codegen.module import Module
+from tinykiln.targets.matrices import MatrixFamily
 from tinykiln.targets.microkernel import (
     UNLIMITED,
     AsmBlock,
@@ -66,6 +67,10 @@ class Intrinsics:
     """From a pointer, its type of element and a vector of indices."""
     widen_pairs: Callable[[Any], tuple[Any, Any]] | None = None
     """A word's bytes 0 and 2, and its bytes 1 and 3, as halfwords."""
+    add_bytes: Callable[[Any, Any], Any] | None = None
+    """A word's four unsigned bytes, and a total."""
+    upper_product: Callable[[Any, Any, Any], Any] | None = None
+    """Scalars' a * b / 2**32, with halves rounded up, plus c."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +171,9 @@ class Backend(Protocol):
 
     @property
     def sweeps(self) -> SweepFamily | None: ...
+
+    @property
+    def matrices(self) -> MatrixFamily | None: ...
 
     def gemv(self, filters: Filters) -> GemvFamily | None: ...
 

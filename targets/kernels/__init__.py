@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from tinykiln import ops
 from tinykiln.graph import Node, Op, Output
+from tinykiln.ops.attention import Attention
 from tinykiln.ops.ring import RingAdvance, RingWrite
 from tinykiln.ops.trees import TreeEnsemble
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
-from tinykiln.targets.kernels.conv.batch_matmul import batch_matmul
 from tinykiln.targets.kernels.conv.convolution import convolution
 from tinykiln.targets.kernels.conv.depthwise import depthwise
 from tinykiln.targets.kernels.conv.sweeps import sweeps
@@ -17,6 +17,8 @@ from tinykiln.targets.kernels.conv.winograd import winograd
 from tinykiln.targets.kernels.elementwise.dispatch import pointwise
 from tinykiln.targets.kernels.elementwise.loops import ElementFunction
 from tinykiln.targets.kernels.generic import plain_linear, plain_slice
+from tinykiln.targets.kernels.matrix.attention import attention
+from tinykiln.targets.kernels.matrix.batch_matmul import batch_matmul
 from tinykiln.targets.kernels.movement import ring
 from tinykiln.targets.kernels.movement.bilinear import bilinear
 from tinykiln.targets.kernels.movement.indexing import gather, gather_nd, selection, update_slice
@@ -64,6 +66,7 @@ KERNELS: dict[type[Op], Sequence[Callable[[LayerSpec], Candidates]]] = {
     ops.Sum: [reduction],
     ops.TapSum: [tap_sum],
     ops.Tile: [selection],
+    Attention: [attention],
     RingAdvance: [ring.advance],
     RingWrite: [ring.write],
     TreeEnsemble: [tree_ensemble],

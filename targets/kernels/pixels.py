@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from tinykiln.cores import Counts
-from tinykiln.targets.codegen.context import KernelContext
+from tinykiln.targets.codegen.context import KernelContext, Tensor
 from tinykiln.targets.codegen.tir import Code, Expr, minimum
 from tinykiln.targets.kernel import Kernel, LayerSpec
 from tinykiln.targets.kernels.generic import Index
@@ -17,11 +17,12 @@ def by_pixel(
     spec: LayerSpec,
     name: str,
     prepare: Callable[[KernelContext], Pixel],
-    cost: float,
+    cost: float | Counts,
     flash: int,
     *,
     same_rows: bool = False,
     in_place: bool = False,
+    band: int = 1,
 ) -> Kernel:
     """`prepare` gives the function that writes a pixel at `cost`. Operands have at least three axes.
 
@@ -32,15 +33,21 @@ def by_pixel(
 
     def emit(context: KernelContext) -> None:
         write = prepare(context)
-        for batch, *rest in context.code.nest([batches, *columns]):
-            write((batch, context.step, *rest))
+        top, rows = context.band(context.output.operand)
+        for row, batch, *rest in context.code.nest([rows, batches, *columns]):
+            write((batch, top + row, *rest))
 
     first, *others = (x.with_rank(3) for x in spec.inputs)
-    inputs = (first.taking(Rows.band(1)) if same_rows else first, *others)
-    total = math.prod(output.layout.shape[:-1]) * cost + height * spec.overheads.step
-    return Kernel(
-        name, inputs, output.taking(Rows.band(1)), height, emit, Counts(total), flash, in_place=in_place
-    )
+    rows, steps = Rows(band, 0, band), -(-height // band)
+    inputs = (first.taking(rows) if same_rows else first, *others)
+    total = Counts(steps * spec.overheads.step) + math.prod(output.layout.shape[:-1]) * cost
+    return Kernel(name, inputs, output.taking(rows), steps, emit, total, flash, in_place=in_place)
+
+
+def pixel_address(tensor: Tensor, at: Index) -> Expr:
+    """Of the first element along the last axis."""
+    operand = tensor.operand
+    return tensor.row(at[1]) + operand.layout.position([at[0], 0, *at[2:], 0]) * operand.element_size
 
 
 def lanes_across(spec: LayerSpec, *operands: Operand, most: int = 4) -> int:

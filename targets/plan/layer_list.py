@@ -10,6 +10,7 @@ from tinykiln import ops
 from tinykiln.cores import Counts
 from tinykiln.graph import Array, ElementType, FeatureLayout, Node, Output, TensorType
 from tinykiln.ops.trees import TreeEnsemble
+from tinykiln.ops.work import products
 from tinykiln.targets import kernels
 from tinykiln.targets.block import ExternalBlock
 from tinykiln.targets.kernel import Kernel, LayerSpec
@@ -124,7 +125,7 @@ class LayerList:
         self, nodes: Sequence[Node], choice: Choice, inputs: Sequence[Location], output: Location
     ) -> None:
         first = nodes[0]
-        macs = first.op.macs(first) if isinstance(first.op, ops.Linear) else 0
+        macs = products(first)
         weights = sum(_stored_size(node, x) for node in nodes for x in node.inputs if x.is_constant)
         if isinstance(first.op, TreeEnsemble):  # its kernel chooses the tables
             weights = choice.fast.flash

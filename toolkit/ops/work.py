@@ -12,6 +12,11 @@ _LEAST_WORK = 256
 """What it costs to start a layer, however small."""
 
 
+def products(node: Node) -> int:
+    """Its MACs, without those of a loop's body."""
+    return int(node.op.macs(node)) if hasattr(node.op, "macs") else 0
+
+
 def work(node: Node) -> int:
     """Its products, or the taps of its windows, and the elements that it writes and reads."""
     op, written = node.op, sum(math.prod(x.shape) for x in node.outputs)
@@ -20,8 +25,7 @@ def work(node: Node) -> int:
             _LEAST_WORK + sum(map(work, op.body.layers))
         )
     inner = written * math.prod(op.window.size) if isinstance(op, Pool) else 0
-    products: int = op.macs(node) if hasattr(op, "macs") else 0
-    return _LEAST_WORK + written + sum(math.prod(x.shape) for x in node.inputs) + inner + products
+    return _LEAST_WORK + written + sum(math.prod(x.shape) for x in node.inputs) + inner + products(node)
 
 
 def reach(node: Node) -> Shape:

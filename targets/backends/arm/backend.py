@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tinykiln.cores import CORES, Core
-from tinykiln.targets.backends.arm import copying, intrinsics, microkernels
+from tinykiln.targets.backends.arm import copying, intrinsics, matrices, microkernels
 from tinykiln.targets.backends.arm.archive import build_archive
 from tinykiln.targets.backends.arm.helium import microkernels as helium
 from tinykiln.targets.backends.arm.llvm import generate_assembly
 from tinykiln.targets.backends.arm.stack import worst_case_stack
 from tinykiln.targets.codegen.module import Module
+from tinykiln.targets.matrices import MatrixFamily
 from tinykiln.targets.microkernel import AsmBlock, WinogradMicrokernel, WinogradShape
 from tinykiln.targets.options import FloatAbi
 from tinykiln.targets.sweep import SweepFamily
@@ -96,6 +97,10 @@ class ArmBackend:
     @property
     def sweeps(self) -> SweepFamily | None:
         return helium.SWEEPS if self.vector_bytes else None
+
+    @property
+    def matrices(self) -> MatrixFamily | None:
+        return matrices.family(self.core)
 
     def gemv(self, filters: Filters) -> GemvFamily | None:
         return None if self.vector_bytes else microkernels.gemv(filters)

@@ -7,6 +7,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tinykiln.cores import Core
+from tinykiln.targets.backends.arm.intrinsics import SMMLAR
 from tinykiln.targets.codegen.module import CONSTANTS_ADDRESS, Module
 from tinykiln.targets.codegen.tir import KEEP_SINGLE, OPAQUE, intrinsic
 from tinykiln.targets.microkernel import AsmBlock
@@ -61,6 +62,11 @@ def _support(module: Module) -> str:
         f"@{module.name}_constants = external dso_local constant i8\n",
         _inlined(f"void @{KEEP_SINGLE}()", "call void @llvm.sideeffect() noduplicate\n  ret void"),
         _inlined(f"i32 @{OPAQUE}(i32 %a)", '%b = call i32 asm sideeffect "", "=r,0"(i32 %a)\n  ret i32 %b'),
+        _inlined(
+            f"i32 @{SMMLAR}(i32 %a, i32 %b, i32 %c)",
+            '%d = call i32 asm "smmlar $0, $1, $2, $3", "=r,r,r,r"(i32 %a, i32 %b, i32 %c) memory(none)\n'
+            "  ret i32 %d",
+        ),
         _inlined(
             f"i32 @{CONSTANTS_ADDRESS}()",
             f'%a = call i32 asm "", "=r,0"(ptr @{module.name}_constants)\n  ret i32 %a',

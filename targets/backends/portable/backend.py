@@ -41,7 +41,7 @@ class PortableBackend:
         Overheads(requantization=14, copy=1, work=0.3),
         Intrinsics(widen_pairs=_widen_pairs),
     )
-    sweeps = None
+    sweeps = matrices = None
 
     def gemms(self, filters: Filters) -> Sequence[GemmFamily | str]:
         return [_AS_GIVEN, _WIDENED] if filters.element_type is ElementType.INT8 else [_AS_GIVEN]

@@ -20,7 +20,9 @@ from tinykiln.targets.kernel import LayerSpec
 from tinykiln.targets.kernels.elementwise.loops import ElementFunction, Function
 from tinykiln.targets.kernels.math.fixed_point import (
     requantize,
+    requantize_product,
     rescale,
+    rescale_doubled,
     rescale_halfword,
     rounding_shift,
 )
@@ -90,20 +92,18 @@ def addition(spec: LayerSpec) -> ElementFunction:
 
     def on_plane(a: Expr, b: Expr) -> Expr:
         assert plane
-        total = a * plane.factors[0] + b * plane.factors[1]
+        total, rest = a * plane.factors[0] + b * plane.factors[1], (2 * to.zero_point + 1) << plane.shift - 1
+        signed = plane.offset - 2 ** (plane.shift - 1)
         if not plane.dip:
-            return clamp(
-                (total + (plane.offset + (to.zero_point << plane.shift))) >> plane.shift, to.low, to.high
-            )
-        total -= ((total + (plane.offset - 2 ** (plane.shift - 1))) >> 31) & plane.dip
-        return clamp(
-            (total + (plane.offset + (to.zero_point << plane.shift))) >> plane.shift, to.low, to.high
-        )
+            return clamp((total + (signed + rest)) >> plane.shift, to.low, to.high)
+        total += signed
+        return clamp((total + rest - ((total >> 31) & plane.dip)) >> plane.shift, to.low, to.high)
 
     zeros = [x.type.zero_point for x in node.inputs]
     halfwords = node.output.element_type is ElementType.INT16 and not any(zeros)
     alike = all(x.quantization == node.output.quantization for x in node.inputs)
     only_shifts = halfwords and (node.op.shifts_only or alike)
+    is_short = node.output.element_type in BYTES and spec.backend.halfword_multiply
 
     def as_tflite(context: KernelContext) -> Function:
         def operand(value: Expr, zero: int, multiplier: Multiplier) -> Expr:
@@ -112,11 +112,17 @@ def addition(spec: LayerSpec) -> ElementFunction:
                 return rounding_shift(context.code, value, bits) if bits else value
             if halfwords:
                 return rescale_halfword(context.code, value, multiplier)
+            if is_short and (multiplier.mantissa, multiplier.exponent) == (2**30, 0):
+                return (value - zero) << rescaling.left_shift - 1
+            if is_short:
+                return rescale_doubled(context.code, (value - zero) << rescaling.left_shift + 1, multiplier)
             return rescale(context.code, (value - zero) << rescaling.left_shift, multiplier)
 
         def add(*values: Expr) -> Expr:
             a, b = map(operand, values, zeros, rescaling.inputs)
             total = a + b if sign > 0 else a - b
+            if is_short:
+                return requantize_product(context.code, total, 1, to)
             return clamp(total, to.low, to.high) if only_shifts else requantize(context.code, total, to)
 
         return add
@@ -127,5 +133,5 @@ def addition(spec: LayerSpec) -> ElementFunction:
         )
     if only_shifts:
         return ElementFunction("saturating add", as_tflite, 3, vectors=True)
-    cost = (0.45 if halfwords else 1.3) * spec.overheads.requantization
+    cost = (0.45 if halfwords or is_short else 1.3) * spec.overheads.requantization
     return ElementFunction("rescaled add", as_tflite, cost, vectors=True)

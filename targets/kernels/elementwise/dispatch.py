@@ -4,7 +4,7 @@ import math
 
 from tinykiln import ops
 from tinykiln.graph import ElementType
-from tinykiln.ops.elementwise import is_quantized, sole_byte_operand, tabulate
+from tinykiln.ops.elementwise import BYTES, is_quantized, sole_byte_operand, tabulate
 from tinykiln.targets.kernel import LayerSpec
 from tinykiln.targets.kernels.elementwise.add import addition
 from tinykiln.targets.kernels.elementwise.conversion import casting, dequantization, quantization
@@ -22,6 +22,8 @@ def pointwise(spec: LayerSpec) -> ElementFunction:
     assert isinstance(op, ops.Elementwise)
     if (position := sole_byte_operand(node)) is not None and _table_pays(spec):
         return lookup(spec, position, tabulate(node))
+    if len(set(node.inputs)) == 1 < len(node.inputs) and node.inputs[0].element_type in BYTES:
+        return lookup(spec, 0, tabulate(node))
     for kind, conversion in _CONVERSIONS.items():
         if isinstance(op, kind):
             return conversion(spec)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tinykiln.graph import Array
 from tinykiln.targets.codegen.context import KernelContext
-from tinykiln.targets.codegen.tir import Expr, clamp, lanes_of
+from tinykiln.targets.codegen.tir import Expr, cast, clamp, lanes_of
 from tinykiln.targets.kernel import LayerSpec
 from tinykiln.targets.kernels.elementwise.loops import ElementFunction, Function
 
@@ -18,7 +18,10 @@ def lookup(spec: LayerSpec, position: int, table: Array) -> ElementFunction:
         offset = int((stored - inputs)[np.argmax(stored > low)])
         if np.array_equal(stored, np.clip(inputs + offset, low, high)):
             if high - low == 255:
-                return ElementFunction("offset", lambda context: lambda *xs: xs[position] + offset, 1, True)
+                lanes = 16 if stored.itemsize == 1 else 4
+                return ElementFunction(
+                    "offset", lambda context: lambda *xs: xs[position] + offset, 1, True, lanes=lanes
+                )
             return ElementFunction(
                 "clamp", lambda context: lambda *xs: clamp(xs[position] + offset, low, high), 3, True
             )
@@ -28,8 +31,10 @@ def lookup(spec: LayerSpec, position: int, table: Array) -> ElementFunction:
 
         def entry(*values: Expr) -> Expr:
             index = values[position] & 255
+            index = cast(index, "uint8") if lanes_of(index) == 16 else index
             return entries.load(index) if lanes_of(index) == 1 else entries.gather(index)
 
         return entry
 
-    return ElementFunction("table", prepare, 2, vectors=stored.itemsize <= 2, flash=stored.nbytes)
+    lanes = 16 if stored.itemsize == 1 else 4
+    return ElementFunction("table", prepare, 2, stored.itemsize <= 2, stored.nbytes, lanes)

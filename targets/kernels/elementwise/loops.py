@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from tvm import tirx
+
 from tinykiln.cores import Counts
 from tinykiln.targets.codegen.context import KernelContext, Tensor
 from tinykiln.targets.codegen.tir import Expr, spread
@@ -14,6 +16,27 @@ from tinykiln.targets.operand import Operand, Rows
 
 Function = Callable[..., Expr]
 _LANES = 4
+_LONG_RUN = 32
+
+
+class _Stream:
+    """A tensor's elements along a run. One that is broadcast is loaded once, ahead of the loop."""
+
+    def __init__(self, tensor: Tensor, address: Expr, stride: int) -> None:
+        self._tensor, self._address, self._stride = tensor, address, stride
+        self._memory = tensor.memory(address)
+        self._value = None if stride else self._memory.load(0)
+
+    def load(self, index: Expr, lanes: int) -> Expr:
+        if not self._stride:
+            return spread(self._value, lanes)
+        if lanes == 1 or self._stride == 1:
+            return self._memory.load(index * self._stride, lanes)
+        first = self._address + index * self._stride * self._tensor.operand.element_size
+        return self._tensor.memory(first).gather(tirx.Ramp(0, self._stride, lanes))
+
+    def store(self, index: Expr, value: Expr) -> None:
+        self._memory.store(index * self._stride, value)
 
 
 @dataclass(frozen=True)
@@ -26,6 +49,11 @@ class ElementFunction:
     vectors: bool = False
     """The function takes vectors too."""
     flash: int = 0
+    lanes: int = _LANES
+    """The most in a vector. A function from bytes to bytes may take 16.
+
+    Those count twice in the cost, since a gather of so many takes longer.
+    """
 
     def candidates(self, spec: LayerSpec) -> Candidates:
         spec = _aligned(spec)
@@ -38,36 +66,49 @@ class ElementFunction:
     def kernel(self, spec: LayerSpec, band: int) -> Kernel:
         spec = _banded(_aligned(spec), band)
         *_, (count, strides) = _axes([*spec.inputs, spec.output], band)
-        lanes = (
-            _LANES if self.vectors and spec.has_vectors and _side_by_side(strides) and count >= _LANES else 1
-        )
+        lanes, streams = self._widths(spec, count, strides)[0], sum(map(bool, strides))
         group = 1 if self.cost > 12 or spec.backend.few_registers else 4 if lanes == 1 else 2
+        # A batch is loaded before any of it is stored. It must leave registers for the function's constants.
+        batch = min(group, 2 if streams > 2 else 4)
+        group *= 2 if group > 1 and streams == 2 and count >= _LONG_RUN * lanes else 1
 
         def emit(context: KernelContext) -> None:
-            function, tensors = self.prepare(context), (*context.inputs, context.output)
+            code, function, tensors = context.code, self.prepare(context), (*context.inputs, context.output)
             for run in runs(context, tensors):
-                *sources, to = (tensor.memory(at) for tensor, at in zip(tensors, run.addresses, strict=True))
-                whole = run.count - run.count % lanes if lanes == 1 or _side_by_side(run.strides) else 0
-                for width, start, length in ((lanes, 0, whole), (1, whole, run.count - whole)):
-                    for indices in moves.groups(context.code, length, width, group if start == 0 else 1):
-                        values = [
-                            [
-                                source.load((start + index) * stride, width)
-                                if stride
-                                else spread(source.load(0), width)
-                                for source, stride in zip(sources, run.strides, strict=False)
-                            ]
-                            for index in indices
-                        ]
-                        for index, operands in zip(indices, values, strict=True):
-                            to.store((start + index) * run.strides[-1], function(*operands))
+                *sources, to = (
+                    _Stream(tensor, at, stride)
+                    for tensor, at, stride in zip(tensors, run.addresses, run.strides, strict=True)
+                )
+                start = 0
+                for width in self._widths(spec, run.count, run.strides):
+                    length = (run.count - start) // width * width
+                    for indices in moves.groups(code, length, width, group if start == 0 else 1):
+                        for some in (indices[at : at + batch] for at in range(0, len(indices), batch)):
+                            values = [[x.load(start + index, width) for x in sources] for index in some]
+                            results = [code.let(function(*operands)) for operands in values]
+                            for index, result in zip(some, results, strict=True):
+                                to.store(start + index, result)
+                    start += length
 
         elements, steps = math.prod(spec.output.layout.shape), -(-spec.output.height // band)
-        each = (self.cost + 1.3 * len(strides) + spec.overheads.elementwise_loop / group) / lanes
-        cost = elements * (each + 8 / count) + steps * spec.overheads.step
+        gathered = _LANES * sum(stride > 1 for stride in strides) * (lanes > 1)
+        each = self.cost + 1.3 * streams + gathered + spec.overheads.elementwise_loop / group
+        calls = count // lanes + sum(divmod(count % lanes, _LANES))
+        cost = (
+            elements / count * (calls * each * (2 if lanes > _LANES else 1) + 8) + steps * spec.overheads.step
+        )
         flash = self.flash + 80 + int(4 * group * (self.cost + len(strides)))
         name = spec.named(self.name, lanes)
         return Kernel(name, spec.inputs, spec.output, steps, emit, Counts(cost), flash, in_place=True)
+
+    def _widths(self, spec: LayerSpec, count: int, strides: Sequence[int]) -> list[int]:
+        """The lanes that take a run, and then those that take what each leaves over."""
+        apart = [x for x, stride in zip(spec.inputs, strides, strict=False) if stride > 1]
+        if not (self.vectors and spec.has_vectors and strides[-1] == 1) or any(
+            x.element_size > 2 for x in apart
+        ):
+            return [1]
+        return [each for each in (16, _LANES, 1) if each <= min(count, _LANES if apart else self.lanes)]
 
     def _by_index(self, spec: LayerSpec) -> Kernel:
         def prepare(context: KernelContext) -> Element:
@@ -105,10 +146,6 @@ def _copy_runs(context: KernelContext) -> None:
         for index in context.code.loop(run.count):
             value = context.inputs[0].memory(source).load(index * run.strides[0])
             context.output.memory(to).store(index * run.strides[1], value)
-
-
-def _side_by_side(strides: Sequence[int]) -> bool:
-    return strides[-1] == 1 and max(strides) == 1
 
 
 def run_alignment(operands: Sequence[Operand]) -> int:

@@ -1,5 +1,6 @@
 """Elementwise operators on quantized values, other than sums."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -20,6 +21,7 @@ from tinykiln.targets.kernels.math import float_math
 from tinykiln.targets.kernels.math.fixed_point import (
     high_multiply,
     requantize,
+    requantize_product,
     rescale,
     rounding_shift,
 )
@@ -43,8 +45,14 @@ def _centred(spec: LayerSpec, write: Callable[..., Expr], rescalings: float) -> 
 
 def _multiply(op: ops.Mul | ops.MixedMul, spec: LayerSpec) -> ElementFunction:
     to = op.requantization(spec.node)
-    halfwords = spec.inputs[0].element_size == 2
-    return _centred(spec, lambda code, a, b: requantize(code, a * b, to), 0.6 if halfwords else 1)
+    if any(x.element_size > 1 for x in (*spec.inputs, spec.output)):
+        halfwords = spec.inputs[0].element_size == 2
+        return _centred(spec, lambda code, a, b: requantize(code, a * b, to), 0.6 if halfwords else 1)
+    a, b = (math.prod(x.layout.shape) for x in spec.inputs)
+    order, is_short = -1 if a < b else 1, spec.backend.halfword_multiply
+    return _centred(
+        spec, lambda code, *xs: requantize_product(code, *xs[::order], to=to), 0.3 if is_short else 0.7
+    )
 
 
 def _add_all(op: ops.AddN, spec: LayerSpec) -> ElementFunction:
@@ -83,23 +91,29 @@ def _comparison(op: ops.Comparison, spec: LayerSpec) -> ElementFunction:
     return _centred(spec, write, 2)
 
 
-def _two_slopes(code: Code, x: Expr, above: Requantization, product: Expr, below: Requantization) -> Expr:
+def _two_slopes(code: Code, x: Expr, above: Requantization, slope: Expr, below: Requantization) -> Expr:
     if lanes_of(x) > 1:
-        return where(x >= 0, requantize(code, x, above), requantize(code, product, below))
-    result = code.cell(0)
+        # Each side is 0 where the other counts, so the two add up.
+        sides = (
+            rescale(code, maximum(x, 0), above.multiplier),
+            rescale(code, minimum(x, 0) * slope, below.multiplier),
+        )
+        return clamp(sides[0] + sides[1] + above.zero_point, above.low, above.high)
+    result, is_byte = code.cell(0), above.high - above.low < 256
     for holds in code.branches(x >= 0):
-        result.set(requantize(code, x, above) if holds else requantize(code, product, below))
+        factor, to = (1, above) if holds else (slope, below)
+        result.set(requantize_product(code, x, factor, to) if is_byte else requantize(code, x * factor, to))
     return result.value
 
 
 def _prelu(op: ops.PRelu, spec: LayerSpec) -> ElementFunction:
     above, below = op.requantizations(spec.node)
-    return _centred(spec, lambda code, x, slope: _two_slopes(code, x, above, x * slope, below), 1.5)
+    return _centred(spec, lambda code, x, slope: _two_slopes(code, x, above, slope, below), 1.5)
 
 
 def _leaky_relu(op: ops.LeakyRelu, spec: LayerSpec) -> ElementFunction:
     above, below = op.requantization(spec.node), op.below_zero(spec.node)
-    return _centred(spec, lambda code, x: _two_slopes(code, x, above, x, below), 1.5)
+    return _centred(spec, lambda code, x: _two_slopes(code, x, above, 1, below), 1.5)
 
 
 def _rescaled(op: ops.Abs | ops.Rectifier, spec: LayerSpec) -> ElementFunction:

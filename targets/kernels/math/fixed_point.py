@@ -11,6 +11,8 @@ def high_multiply(code: Code, a: Expr, b: Expr) -> Expr:
         return code.let(instruction(a, spread(b, lanes)))
     if isinstance(b, int) and b == 2**30:
         return code.let(a - (a >> 1))
+    if isinstance(b, int) and b > 2**30 and (instruction_with_sum := code.backend.intrinsics.upper_product):
+        return code.let(instruction_with_sum(a, 2 * b - 2**32, a))
     if isinstance(b, int) and b > 2**30 and code.backend.long_multiply:
         # The upper word of a product, with no shift, is one instruction. LLVM would take a negative
         # constant for an unsigned one, and then need five.
@@ -58,6 +60,26 @@ def rescale_halfword(code: Code, x: Expr, multiplier: Multiplier) -> Expr:
 
 def requantize(code: Code, x: Expr, to: Requantization) -> Expr:
     return clamp(rescale(code, x, to.multiplier) + to.zero_point, to.low, to.high)
+
+
+def rescale_doubled(code: Code, doubled: Expr, multiplier: Multiplier, offset: int = 0) -> Expr:
+    """`rescale` of half of an even value, plus an offset within a byte's range.
+
+    Where the core has the instruction, one multiply-add rounds once and prepares the second rounding.
+    """
+    mantissa, shift, doubled = int(multiplier.mantissa), -int(multiplier.exponent), code.let(doubled)
+    instruction = code.backend.intrinsics.upper_product
+    if not instruction or lanes_of(doubled) > 1 or not 0 <= shift < 22:
+        return rescale(code, doubled >> 1, multiplier) + offset
+    upper = code.let(instruction(doubled, mantissa, ((2 * offset + 1) << shift) >> 1))
+    return (upper + (doubled >> 31)) >> shift if shift else upper
+
+
+def requantize_product(code: Code, a: Expr, b: Expr, to: Requantization) -> Expr:
+    """`requantize` of a * b, which must fit 31 bits. Work on `b` alone can leave a loop."""
+    if lanes_of(a) > 1 or not code.backend.intrinsics.upper_product:
+        return requantize(code, a * b, to)
+    return clamp(rescale_doubled(code, a * code.let(2 * b), to.multiplier, to.zero_point), to.low, to.high)
 
 
 def rescale_wide(x: Expr, multiplier: Multiplier) -> Expr:

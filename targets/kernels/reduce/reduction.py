@@ -12,8 +12,9 @@ from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec, bands
 from tinykiln.targets.kernels.generic import Element, Index, plain
 from tinykiln.targets.kernels.math.fixed_point import requantize, rescale_wide
 from tinykiln.targets.kernels.math.float_bits import ordered
-from tinykiln.targets.kernels.pixels import lanes_across, padded, unpadded
+from tinykiln.targets.kernels.pixels import Pixel, by_pixel, lanes_across, padded, pixel_address, unpadded
 from tinykiln.targets.kernels.reduce.folds import Finisher, Fold, extreme, float_cost, multiplying, summing
+from tinykiln.targets.kernels.reduce.rows import sum_cost, sum_of_bytes
 from tinykiln.targets.operand import Operand, Rows
 
 
@@ -73,8 +74,27 @@ def reduction(spec: LayerSpec) -> Candidates:
     if over_pixels and len(shape) <= 4 and not rescales and fold.element != "int64":
         lanes = lanes_across(spec, x, spec.output)
         yield from over_all_pixels(spec.as_feature_maps(), f"global {name}", fold, finish, lanes)
+    if axes == [len(shape) - 1] and isinstance(op, Total) and x.element_size == 1 and not spec.is_blocked:
+        yield from _along_rows(spec, name, finish) if x.layout.strides[-1] == 1 else ()
     cost = (7 + float_cost(spec)) * op.count(spec.node) + spec.overheads.requantization
     yield plain(spec, f"plain {name}", prepare, cost, reads=reads)
+
+
+def _along_rows(spec: LayerSpec, name: str, finish: Finisher) -> Candidates:
+    """Totals of the last axis, as a layer norm takes them."""
+    x, length = spec.inputs[0], spec.inputs[0].layout.shape[-1]
+
+    def prepare(context: KernelContext) -> Pixel:
+        def write(at: Index) -> None:
+            start = pixel_address(context.inputs[0], at)
+            total = sum_of_bytes(context.code, start, length, x.type.element_type)
+            context.output.store([*at, 0], finish(context.code, total))
+
+        return write
+
+    cost = sum_cost(spec.backend, length) + spec.overheads.requantization
+    for band in bands(x.with_rank(3).height, 1, 8):
+        yield by_pixel(spec, f"{name} of rows", prepare, cost, 200, same_rows=True, band=band)
 
 
 def over_all_pixels(spec: LayerSpec, name: str, fold: Fold, finish: Finisher, lanes: int) -> Candidates:

@@ -1,12 +1,13 @@
 """Softmaxes and L2 normalisation. The exponentials of quantized values are in tables."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tinykiln import ops
+from tinykiln.cores import Counts
 from tinykiln.graph import ElementType
 from tinykiln.ops import softmax as rules
 from tinykiln.ops.fixed_point import INT32_MAX
@@ -14,13 +15,15 @@ from tinykiln.ops.l2_normalization import LEAST_LENGTH
 from tinykiln.ops.softmax import SQRT_HALF, SUM_INTEGER_BITS, Exponential
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Elements, Expr, cast, clamp, maximum, minimum, select, spread
-from tinykiln.targets.kernel import Candidates, LayerSpec
+from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec, bands
 from tinykiln.targets.kernels.generic import Index
 from tinykiln.targets.kernels.math import float_math
 from tinykiln.targets.kernels.math.fixed_point import high_multiply, rescale, rounding_shift
 from tinykiln.targets.kernels.math.float_bits import bits, from_bits
-from tinykiln.targets.kernels.pixels import Pixel, by_pixel, lanes_across
+from tinykiln.targets.kernels.part import Part
+from tinykiln.targets.kernels.pixels import Pixel, by_pixel, lanes_across, pixel_address
 from tinykiln.targets.kernels.reduce.folds import extreme, float_cost
+from tinykiln.targets.matrices import SOFTMAX_LENGTHS, SoftmaxShape
 
 
 @dataclass(frozen=True)
@@ -207,7 +210,55 @@ def _unit_bytes(op: ops.L2Normalization, vector: _Vector) -> None:
         vector.store(index, clamp(steps, -128, 127) + vector.spec.output.type.zero_point)
 
 
+def tuned_softmax(spec: LayerSpec, widens: bool = False) -> Part | None:
+    """The back end's softmax of one row, if that serves. `widens` is as for its shape."""
+    (x,), op, family = spec.inputs, spec.node.op, spec.backend.matrices
+    length, stride = x.layout.shape[-1], 2 if widens else spec.output.layout.strides[-1]
+    is_bytes = x.type.element_type is spec.output.type.element_type is ElementType.INT8
+    if not (family and isinstance(op, ops.Softmax) and is_bytes and length in SOFTMAX_LENGTHS):
+        return None
+    if spec.is_blocked or x.layout.strides[-1] != 1:
+        return None
+    part = Part.of_block(family.softmax(SoftmaxShape(spec.target.core, length, widens, stride)), spec)
+    terms = op.exponentials(spec.node)[::-1]
+
+    def emit(context: KernelContext, source: Expr, to: Expr) -> None:
+        part.emit(context, source, to, context.constant(terms) + terms.nbytes - terms.itemsize)
+
+    return Part(emit, part.counts + Counts(flash_bytes=terms.itemsize * length), part.code_size, terms.nbytes)
+
+
+def row_softmax(spec: LayerSpec) -> Part:
+    """For any row of bytes."""
+    return tuned_softmax(spec) or Part.of_kernel(_plain(spec), spec, _table_size(spec))
+
+
+def _table_size(spec: LayerSpec) -> int:
+    assert isinstance(spec.node.op, Exponential)
+    return 4 * min(int(np.count_nonzero(spec.node.op.exponentials(spec.node))) + 1, 256)
+
+
 def normalization(spec: LayerSpec) -> Candidates:
+    yield _plain(spec)
+    if not (part := tuned_softmax(spec)):
+        return
+
+    def prepare(context: KernelContext) -> Pixel:
+        tensors = context.inputs[0], context.output
+        return lambda at: part.emit(context, *(pixel_address(tensor, at) for tensor in tensors))
+
+    name, flash = spec.named("softmax", 4) if spec.has_vectors else "dsp softmax", 60 + part.code_size
+    for band in bands(spec.output.with_rank(3).height, 1, 8):
+        kernel = by_pixel(
+            spec, name, prepare, part.counts, flash + part.constants, same_rows=True, in_place=True, band=band
+        )
+        counts = (
+            replace(kernel.counts, code_bytes=flash) if flash <= spec.target.code_cache else kernel.counts
+        )
+        yield replace(kernel, counts=counts, constants=part.constants)
+
+
+def _plain(spec: LayerSpec) -> Kernel:
     op: Any = spec.node.op
     type = spec.inputs[0].type.element_type
     real, multiply = type is ElementType.FLOAT32, spec.overheads.requantization
@@ -223,15 +274,11 @@ def normalization(spec: LayerSpec) -> Candidates:
     elif type is ElementType.INT16:
         write, each, flash = _of_int16, 45 + multiply, 2500
     else:
-        write, each, flash = (
-            _of_bytes,
-            24 + multiply,
-            354 + 4 * int(np.count_nonzero(op.exponentials(spec.node))),
-        )
+        write, each, flash = _of_bytes, 24 + multiply, 350 + _table_size(spec)
 
     def prepare(context: KernelContext) -> Pixel:
         return lambda at: write(op, _Vector(spec, context, at))
 
     cost, name = spec.output.layout.shape[-1] * each + 3 * multiply + 30, op.kind.lower().replace("_", " ")
     in_place = type is spec.output.type.element_type
-    yield by_pixel(spec, name, prepare, cost, flash, same_rows=True, in_place=in_place)
+    return by_pixel(spec, name, prepare, cost, flash, same_rows=True, in_place=in_place)

@@ -1,12 +1,18 @@
-"""The product of two computed matrices, a few columns of one row at a time."""
+"""The product of two computed matrices, through panels or as they lie."""
+
+import math
 
 from tinykiln.graph import ElementType
 from tinykiln.ops import BatchMatMul
 from tinykiln.targets.codegen.context import KernelContext, Tensor
 from tinykiln.targets.codegen.tir import Expr, cast, clamp, fused_multiply_add, spread
-from tinykiln.targets.kernel import Candidates, LayerSpec
+from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
 from tinykiln.targets.kernels.generic import Index
 from tinykiln.targets.kernels.math.fixed_point import requantize, rescale_wide
+from tinykiln.targets.kernels.matrix.batches import Matrices, taken_whole
+from tinykiln.targets.kernels.matrix.panels import Panels
+from tinykiln.targets.kernels.movement.moves import fill_words
+from tinykiln.targets.kernels.part import in_a_loop
 from tinykiln.targets.kernels.pixels import Pixel, by_pixel, covering, lanes_across
 from tinykiln.targets.kernels.reduce.folds import float_cost, summing
 
@@ -17,6 +23,46 @@ def _batch_of(tensor: Tensor, batch: Index) -> list[Expr]:
 
 
 def batch_matmul(spec: LayerSpec) -> Candidates:
+    yield _as_they_lie(spec)
+    if spec.output.type.element_type is ElementType.INT8 and not spec.is_blocked:
+        yield _through_panels(spec)
+
+
+def _through_panels(spec: LayerSpec) -> Kernel:
+    panels, (*batch, height, _) = Panels(spec), spec.output.layout.shape
+    a, b, out = (Matrices.of(spec, position, tuple(batch)) for position in range(3))
+    pack_rows, pack_right = (
+        panels.left_packer(None, panels.rows, a.strides),
+        panels.right_packer(None, b.strides),
+    )
+    multiply, scratch = panels.multiplier(out.strides), panels.right_size + panels.rows * panels.stride
+
+    def emit(context: KernelContext) -> None:
+        code, right, left = context.code, context.scratch, context.scratch + panels.right_size
+        if panels.padded_depth > panels.depth:
+            fill_words(code, context.scratch, b"\0", scratch)
+        for index in code.loop(math.prod(batch)):
+            pack_right.emit(context, b.address(context, index), right)
+            for row in covering(code, height, panels.rows):
+                pack_rows.emit(context, a.address(context, index) + row * a.strides[0], left)
+                multiply.emit(context, left, right, out.address(context, index) + row * out.strides[0])
+
+    each = pack_right.counts + in_a_loop([pack_rows, multiply], -(-height // panels.rows), spec)
+    return Kernel(
+        f"{panels.name} product of panels",
+        *taken_whole(spec),
+        1,
+        emit,
+        counts=math.prod(batch) * each + spec.overheads.step,
+        flash=100
+        + sum(x.code_size for x in (pack_rows, pack_right, multiply))
+        + sum(x.constants for x in (a, b, out)),
+        scratch=scratch,
+    )
+
+
+def _as_they_lie(spec: LayerSpec) -> Kernel:
+    """A few columns of one row at a time."""
     op, (left, right), type = spec.node.op, spec.inputs, spec.output.type.element_type
     assert isinstance(op, BatchMatMul)
     (depth, columns), wide = right.layout.shape[-2:], type is ElementType.INT16
@@ -59,4 +105,4 @@ def batch_matmul(spec: LayerSpec) -> Candidates:
 
     results = -(-columns // (count * lanes)) * count
     each = depth * (2.5 + 6 / count + 2 * float_cost(spec)) + (spec.overheads.requantization if to else 3)
-    yield by_pixel(spec, spec.named("matrix product", lanes), prepare, results * each, 200 + 60 * count)
+    return by_pixel(spec, spec.named("matrix product", lanes), prepare, results * each, 200 + 60 * count)

@@ -1,0 +1,53 @@
+"""Attention, products of computed matrices and softmax give the executor's bytes on every core."""
+
+import numpy as np
+import pytest
+
+from support import cores
+from support import random_graphs as draw
+from support.attention import SHARES, add_attention, add_bytes, steps
+from support.typed_layers import random_values
+from tinykiln import ops
+from tinykiln.graph import Graph, TensorType
+
+pytestmark = pytest.mark.slow
+
+
+def generator(cpu, seed):
+    return np.random.default_rng([cores.CORES.index(cpu), seed])
+
+
+def samples(graph, rng):
+    """Noise, and the extremes."""
+    ends = [[np.full(x.shape, end, np.int8) for x in graph.inputs] for end in (-128, 127)]
+    return [[random_values(rng, x.type) for x in graph.inputs], *ends]
+
+
+@pytest.mark.parametrize("seed", cores.seeds(1))
+@pytest.mark.parametrize("cpu", cores.CORES)
+def test_attention_is_one_exact_layer(cpu, seed):
+    rng, graph = generator(cpu, seed), Graph()
+    graph.outputs = [add_attention(graph, rng) for _ in range(2)]
+    library = cores.build(graph, cpu)
+    assert sum("attention" in layer.kernel for layer in library.layers) == 2
+    cores.assert_exact(graph, library, samples(graph, rng))
+
+
+@pytest.mark.parametrize("seed", cores.seeds(1))
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_products_and_softmaxes(cpu, seed, monkeypatch):
+    rng, graph = generator(cpu, seed), Graph()
+    for _ in range(3):
+        rows, columns = draw.between(rng, 1, 9), draw.pick(rng, [1, 2, 4, 7, 8, 18, 130])
+        depth = draw.pick(rng, [1, 2, 5, 16, 31, 48, 70, 256, 300, 1100])
+        a = add_bytes(graph, rng, draw.pick(rng, [1, 2]), 1, rows, depth)
+        b = add_bytes(graph, rng, draw.pick(rng, [1, 3]), depth, columns)
+        scale = draw.pick(rng, [depth**0.5 / 32] * 3 + [depth / 8, 1 / 3000, 3000])
+        graph.outputs.append(graph.add(ops.BatchMatMul(), a, b, quantization=steps(rng, scale)))
+        shape = (draw.between(rng, 1, 12), draw.between(rng, 4, draw.pick(rng, [20, 70, 500])))
+        x = graph.add_input(TensorType(a.element_type, shape, steps(rng, draw.log_uniform(rng, 1e-3, 2))))
+        graph.outputs.append(graph.add(ops.Softmax(), x, quantization=SHARES))
+    cores.take_any_kernel(
+        monkeypatch, rng, ["helium product" if cpu == "cortex-m55" else "smlad", "dsp", "helium soft"]
+    )
+    cores.assert_exact(graph, cores.build(graph, cpu), samples(graph, rng))
