@@ -18,6 +18,7 @@ from tinykiln.targets.microkernel import (
     WinogradShape,
 )
 from tinykiln.targets.options import FloatAbi
+from tinykiln.targets.signal import SignalFamily
 from tinykiln.targets.sweep import SweepFamily
 from tinykiln.targets.weights import Filters
 
@@ -178,6 +179,9 @@ class Backend(Protocol):
     def gemv(self, filters: Filters) -> GemvFamily | None: ...
 
     def winograd(self, shape: WinogradShape) -> WinogradMicrokernel | None: ...
+
+    @property
+    def signal(self) -> SignalFamily: ...
 
     def copy(self, size: int) -> AsmBlock:
         """Of whole words, from flash. It takes the destination and the source."""

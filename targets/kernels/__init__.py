@@ -25,6 +25,7 @@ from tinykiln.targets.kernels.movement.indexing import gather, gather_nd, select
 from tinykiln.targets.kernels.reduce.pool import pool
 from tinykiln.targets.kernels.reduce.reduction import arg_extreme, reduction, running_sum
 from tinykiln.targets.kernels.reduce.softmax import normalization
+from tinykiln.targets.kernels.signal import SIGNAL_KERNELS
 from tinykiln.targets.kernels.staged import staged
 from tinykiln.targets.kernels.trees import tree_ensemble
 from tinykiln.targets.target import Target
@@ -70,6 +71,7 @@ KERNELS: dict[type[Op], Sequence[Callable[[LayerSpec], Candidates]]] = {
     RingAdvance: [ring.advance],
     RingWrite: [ring.write],
     TreeEnsemble: [tree_ensemble],
+    **SIGNAL_KERNELS,
 }
 
 

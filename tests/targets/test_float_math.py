@@ -11,6 +11,7 @@ from elftools.elf.elffile import ELFFile
 from support import cores
 from tinykiln import ops
 from tinykiln.graph import ElementType, Graph, Quantization, TensorType
+from tinykiln.ops.elementwise import BOOL, NUMBERS
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])]
 COUNT = 512
@@ -77,7 +78,7 @@ def test_no_function_comes_from_a_math_library(cpu):
 
 def test_conversions_of_any_float_are_exact(cpu):
     graph, (x, _) = two_inputs(ElementType.FLOAT32)
-    graph.outputs = [graph.add(ops.Cast(type), x) for type in ElementType if type is not x.element_type]
+    graph.outputs = [graph.add(ops.Cast(type), x) for type in (*NUMBERS, *BOOL) if type is not x.element_type]
     for type, scale in ((ElementType.INT8, 0.1), (ElementType.UINT8, 0.25), (ElementType.INT16, 0.003)):
         for half_to_even in (False, True):
             quantization = Quantization.per_tensor(scale, 7 * (type.size == 1))

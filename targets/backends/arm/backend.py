@@ -9,11 +9,13 @@ from tinykiln.targets.backends.arm import copying, intrinsics, matrices, microke
 from tinykiln.targets.backends.arm.archive import build_archive
 from tinykiln.targets.backends.arm.helium import microkernels as helium
 from tinykiln.targets.backends.arm.llvm import generate_assembly
+from tinykiln.targets.backends.arm.signal.family import signal_family
 from tinykiln.targets.backends.arm.stack import worst_case_stack
 from tinykiln.targets.codegen.module import Module
 from tinykiln.targets.matrices import MatrixFamily
 from tinykiln.targets.microkernel import AsmBlock, WinogradMicrokernel, WinogradShape
 from tinykiln.targets.options import FloatAbi
+from tinykiln.targets.signal import SignalFamily
 from tinykiln.targets.sweep import SweepFamily
 from tinykiln.targets.target import (
     Compiled,
@@ -107,6 +109,10 @@ class ArmBackend:
 
     def winograd(self, shape: WinogradShape) -> WinogradMicrokernel | None:
         return microkernels.winograd(shape) if self.halfword_multiply else None
+
+    @cached_property
+    def signal(self) -> SignalFamily:
+        return signal_family(self.core)
 
     def copy(self, size: int) -> AsmBlock:
         return copying.copy(self.core, size)

@@ -9,6 +9,7 @@ from tinykiln.targets.codegen.module import Module
 from tinykiln.targets.codegen.tir import Expr
 from tinykiln.targets.microkernel import AsmBlock, WinogradShape, cached_writer
 from tinykiln.targets.options import FloatAbi
+from tinykiln.targets.signal import SignalFamily
 from tinykiln.targets.target import (
     Compiled,
     DepthwiseFamily,
@@ -37,6 +38,7 @@ class PortableBackend:
     vector_bytes, vector_name = 0, ""
     unaligned = halfword_multiply = few_registers = False
     long_multiply = True
+    signal = SignalFamily()
     overheads, intrinsics = (
         Overheads(requantization=14, copy=1, work=0.3),
         Intrinsics(widen_pairs=_widen_pairs),
