@@ -13,6 +13,19 @@ from tinykiln.graph import Array, Graph
 from tinykiln.metrics import class_counts
 
 _ORDER_REMEDY = "List every class in the model's order with --labels, or pass --labels none to ignore them."
+_POSITIVE = re.compile("pos(itives?)?|anomal(y|ies|ous)|abnormal")
+_NEGATIVE = re.compile("neg(atives?)?|_?background([_ ]noise_?)?|normal")
+_NORMAL = ("0", "false", "good", "healthy", "nominal", "ok")
+
+
+def is_positive(label: str) -> bool | None:
+    """Whether it is a name for what is to be detected, or for all else. None for any other name."""
+    name = folded_label(label)
+    return True if _POSITIVE.fullmatch(name) else False if _NEGATIVE.fullmatch(name) else None
+
+
+def is_normal(label: str) -> bool:
+    return is_positive(label) is False or folded_label(label) in _NORMAL
 
 
 def most_classes(graph: Graph) -> int:

@@ -92,6 +92,16 @@ def find_table(path: Path) -> tuple[TableFile, list[list[str]]]:
     return table, [[*cells, *[""] * width][:width] for cells in first]
 
 
+def text_rows(path: Path) -> list[Row]:
+    """All rows but comments, of a small table whose rows may differ in width."""
+    lines = list(_lines(path, text_encoding(path)))
+    probe = [line for line in lines if line.strip(_SEPARATORS + "\r\n")][:_PROBE_LINES]
+    separator = _separator(
+        probe, otherwise=next((x for x in "\t;," if all(x in line for line in probe[-2:])), ";")
+    )
+    return [row for row in _rows(lines, separator) if not _is_comment(row[1])]
+
+
 def _lines(path: Path, encoding: str) -> Generator[str, None, None]:
     try:
         with path.open(encoding=encoding, newline="") as file:
@@ -130,7 +140,7 @@ def _rows(lines: Iterable[str], separator: str, whole: bool = True) -> Iterator[
             raise InputError(f"line {line}: {error}", "Look for a quote that is not closed.") from None
 
 
-def _separator(lines: Sequence[str]) -> str:
+def _separator(lines: Sequence[str], otherwise: str = ";") -> str:
     """The first that cuts numbers out of most rows. Commas come late, as they can be decimal."""
     for separator in _SEPARATORS:
         rows = [cells for _, cells in _rows(lines, separator, whole=False) if not _is_comment(cells)]
@@ -142,7 +152,7 @@ def _separator(lines: Sequence[str]) -> str:
             if separator == "," and lone_name and all(re.fullmatch(r"-?\d+(,\d+)?", x) for x in pairs):
                 break  # one column, with decimal commas
             return separator
-    return ";"
+    return otherwise
 
 
 def _numeric(cells: Sequence[str]) -> set[int]:
