@@ -114,8 +114,15 @@ def test_every_command_gives_the_same_accuracy(kind, tmp_path):
 def test_an_anomaly_score_has_no_accuracy(tmp_path):
     graph = model(lambda g, x: [NO_CLASSES["squared error"](g, x)])
     path, data = saved(tmp_path, graph, lambda outputs: int(outputs[0].item() > 1))
+    result = tinykiln.deploy(path, data=data, samples=12, min_accuracy=1)
+    assert (result.passed, result.accuracy, result.metrics["auc"]) == (True, None, 1)
+
+
+def test_labels_that_suit_no_task_are_noted(tmp_path):
+    graph = model(lambda g, x: [NO_CLASSES["map"](g, x)])
+    path, data = saved(tmp_path, graph, lambda outputs: int(outputs[0].max() > 1))
     result = tinykiln.deploy(path, data=data, samples=4)
-    assert (result.passed, result.accuracy) == (True, None)
+    assert (result.passed, result.accuracy, result.metrics) == (True, None, {})
     assert "no output names a class" in result.note
     with pytest.raises(InputError, match="a model with classes"):
         tinykiln.deploy(path, data=data, min_accuracy=0.5)

@@ -4,17 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tinykiln.flows.intake import find_intake, sample_graph
 from tinykiln.flows.model import Model
 from tinykiln.flows.options import Options, set_values
 from tinykiln.flows.quantization.evaluation import Evaluation
 from tinykiln.flows.recordings import Recording, holds_windows, open_recording
+from tinykiln.flows.tasks import Task, Trial, choose_task, task_named
+from tinykiln.flows.tasks.classify import Classify
+from tinykiln.flows.tasks.events import LABELLED_FIGURES
+from tinykiln.flows.tasks.gates import check_headline, check_requirements
 from tinykiln.formats import SampleOptions, SampleSet
 from tinykiln.formats.samples.classes import check_class_names
 from tinykiln.formats.samples.opening import checked_samples
 from tinykiln.formats.samples.values import InputNormalization, normalizations
 from tinykiln.formats.tflite.preprocessing import with_remembered
 from tinykiln.graph import Array
-from tinykiln.metrics import Metric, find_classifier
+from tinykiln.metrics import find_classifier
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,20 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     evaluation: Evaluation | None = None
     """What quantizing calibrates on and is measured on."""
+    is_scored: bool = False
+    """The samples' labels count."""
 
-    @property
-    def metric(self) -> Metric | None:
-        """None without labels."""
-        data = self.recording or self.samples
-        return data.classifier if data and self.labels is not None else None
+    def task(self, model: Model) -> Task | None:
+        """For the model that the samples were read for, or its quantized form. None without labels."""
+        if recording := self.recording:
+            if recording.labels is None or not recording.classifier:
+                return None
+            return Classify(
+                recording.classifier, recording.labels[recording.labels >= 0], recording.label_names
+            )
+        if not (self.samples and self.is_scored):
+            return None
+        return choose_task(Trial(model, model.reference, self.samples))
 
     @property
     def notes(self) -> Iterator[str]:
@@ -49,40 +62,74 @@ class Dataset:
                 f"{flag} {','.join(f'{x:g}' for x in numbers)}" for flag, numbers in given if numbers
             )
             yield f"raw values are scaled with {flags}, as when the model was quantized"
-        if self.samples and self.samples.is_labelled and not self.samples.classifier:
+        if self.samples and self.samples.is_labelled and self.is_scored and not self.task(self.read_for):
             yield "there is no accuracy, as no output names a class; --accuracy-output says that one does"
+        if self.samples and self.samples.is_audio and options.intake and options.intake.sample_rate is None:
+            yield "the audio was fed as raw samples at 16,000 Hz; --sample-rate gives another rate"
 
     def with_samples(self, path: Path | None, count: int | None, *, labelled: bool = False) -> "Dataset":
         """Unless `labelled`, a set's labels are not read, and so cannot be refused."""
-        graph, stream = self.read_for.reference, self.read_for.stream
+        graph, stream = sample_graph(self.read_for), self.read_for.stream
         if path is None:
             return replace(self, count=count)
         if stream:
             recording = open_recording(path, graph, stream, self.options, count)
             return replace(self, count=count, recording=recording, labels=recording.labels)
-        samples = checked_samples(path, graph, self.options, count)
-        return replace(self, count=count, samples=samples, labels=samples.labels if labelled else None)
+        return self._holding(checked_samples(path, graph, self.options, count), count, labelled)
+
+    def _holding(self, samples: SampleSet, count: int | None, labelled: bool) -> "Dataset":
+        is_unbroken = bool(samples.played and self.read_for.decision)
+        is_continuous = bool(
+            samples.are_recordings and self.options.intake and self.options.intake.is_continuous
+        )
+        return replace(
+            self,
+            count=count,
+            samples=samples,
+            labels=samples.labels if labelled else None,
+            is_scored=labelled,
+            sequence=self.sequence or is_continuous or is_unbroken,
+        )
 
 
 def sample_options(options: Options) -> SampleOptions:
     return SampleOptions(**{key: x for key, x in set_values(options.samples).items() if key != "sequence"})
 
 
+def _options_for(model: Model, options: Options) -> SampleOptions:
+    reading = replace(sample_options(options), intake=find_intake(model, options.samples.sample_rate))
+    if reading.task is not None:
+        reading = replace(reading, task=task_named(reading.task.lower()).kind)
+    elif any(each.figure in LABELLED_FIGURES for each in options.limits.require):
+        reading = replace(reading, task="events")
+    # What a model remembers is how its network's inputs are scaled, and those are not the raw samples.
+    return reading if model.signal else with_remembered(reading, model.opened.plain)
+
+
 def load_dataset(model: Model, options: Options, path: Path | None) -> Dataset:
-    reading, graph = with_remembered(sample_options(options), model.opened.plain), model.reference
+    reading, graph = _options_for(model, options), sample_graph(model)
     if reading.accuracy_output is not None:
         find_classifier(model.opened.graph, chosen=reading.accuracy_output)
-    check_class_names(reading.labels, graph)
+    if not (reading.task == "anomaly" or model.anomaly_output):
+        check_class_names(reading.labels, graph)
     scaling = normalizations(model.to_compile, reading)
-    data = Dataset(model, reading, options.samples.sequence, scaling, options.data.samples)
+    data = Dataset(
+        model, reading, options.samples.sequence or model.is_continuous, scaling, options.data.samples
+    )
     is_evaluated = bool(options.quantizer.calibration or options.data.compare)
     if model.stream or not is_evaluated:
         data = data.with_samples(path, data.count, labelled=True)
-    names = data.samples.label_names if data.samples else None
+    task, names = None, None
     if is_evaluated:
         is_whole = path and (not model.stream or holds_windows(path, graph, reading))
-        found = Evaluation(model.opened, reading, options, path if is_whole else None)
-        labels = data.labels if data.recording or not found.data else found.labels
-        data, names = replace(data, evaluation=found, samples=found.data, labels=labels), found.label_names
-    recorded = data.recording and data.recording.label_names
-    return replace(data, class_names=reading.labels or recorded or names or ())
+        found = Evaluation(model, reading, options, path if is_whole else None)
+        if found.raw_data and not data.recording:
+            data = data._holding(found.raw_data, data.count, labelled=True)
+        data, task, names = replace(data, evaluation=found), found.task, found.label_names
+    if data.samples or data.recording:
+        task = data.task(model)
+    if options.limits.min_accuracy is not None:
+        check_headline("--min-accuracy", task if path else None)
+    check_requirements(options.limits.require, task)
+    names = names or (task.class_names if isinstance(task, Classify) else None)
+    return replace(data, class_names=reading.labels or names or ())

@@ -27,7 +27,14 @@ def describe_verdict(
     failures: Sequence[str],
 ) -> DeployResult:
     library, image, board = build.library, build.image, dut.chip
-    notes = model.note, *data.notes, run.note, _state_note(library, data.sequence), TRACED * library.traced
+    card, cost, seconds = run.scorecard, dut.cost(run.counters), _call_seconds(model, data)
+    notes = (
+        model.note,
+        *data.notes,
+        *(card.notes if card else ()),
+        run.note,
+        _state_note(library, data.sequence),
+    )
     return DeployResult(
         verdict="fail" if failures else "pass",
         failures=tuple(failures),
@@ -42,7 +49,9 @@ def describe_verdict(
         first_differing_layer=run.layer_mismatch.layer if run.layer_mismatch else None,
         host=run.host,
         accuracy=run.accuracy,
-        accuracy_output=data.metric.name if data.metric else None,
+        accuracy_output=card.output if card and run.accuracy is not None else None,
+        metrics=card.metrics if card else {},
+        scorecard=card,
         source_check=source.status,
         source_runtime=source.runtime,
         source_detail=source.detail,
@@ -53,17 +62,26 @@ def describe_verdict(
         board_flash=board.flash.size if board else None,
         stack=run.counters.stack if run.counters and board else None,
         stack_reserved=len(image.stack),
-        **dut.cost(run.counters),
+        **cost,
         **estimate_beside_run(build),
         model_sha256=model.sha256,
         library_sha256=library.digest.hex(),
         inspection=describe_plan(model, build),
-        note=joined_notes(*notes),
+        note=joined_notes(*notes, TRACED * library.traced),
         npu=describe_npu(library, board),
         sequence=data.sequence or model.stream is not None,
         stream=run.stream,
         quantization=model.quantization,
+        call_seconds=seconds,
+        core_share=cost["milliseconds"] / 1000 / seconds if cost["milliseconds"] and seconds else None,
     )
+
+
+def _call_seconds(model: Model, data: Dataset) -> float | None:
+    if data.samples and data.samples.played:
+        return data.samples.played[0].step
+    intake = data.options.intake
+    return intake.samples / intake.sample_rate if intake and intake.sample_rate and not model.stream else None
 
 
 class Estimate(TypedDict, total=False):
@@ -147,6 +165,7 @@ def describe_plan(model: Model, build: Build) -> InspectResult:
         **estimate(build),
         clock_hz=board.clock_hz if board else None,
         tuned_on=build.tuned_on,
+        call_seconds=model.signal.seconds if model.signal else None,
         npu=describe_npu(library),
     )
 

@@ -14,6 +14,7 @@ from tinykiln.errors import InputError
 from tinykiln.formats import SampleOptions, SampleSet, limits, open_samples
 from tinykiln.formats.samples.arrays import array_sizes
 from tinykiln.formats.samples.images import FORMATS
+from tinykiln.formats.samples.opening import is_audio
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import Top1, find_classifier
 from tinykiln.ops.ring import RingAdvance
@@ -67,6 +68,11 @@ def open_recording(
     path: Path, graph: Graph, stream: Stream, options: SampleOptions, calls: int | None
 ) -> Recording:
     """The samples' readers see a model that takes a piece of the recording, and the pieces are joined."""
+    if options.task not in (None, "classify"):
+        raise InputError(
+            f"--task {options.task} needs a front end to go with --stream.",
+            "Add --frontend, or leave out --stream.",
+        )
     options = replace(options, hop=None)
     pieces, length = _open_pieces(path, graph, stream, options)
     if calls:
@@ -137,7 +143,7 @@ def _window_labels(classes: Array, length: int, stream: Stream) -> Array:
 def _open_pieces(path: Path, graph: Graph, stream: Stream, options: SampleOptions) -> tuple[SampleSet, int]:
     """With the frames in each piece."""
     errors = []
-    for length in _piece_lengths(path, stream):
+    for length in _piece_lengths(path, stream, options.intake is not None):
         try:
             return open_samples(path, _taking(length, graph, stream), options), length
         except InputError as error:
@@ -150,11 +156,14 @@ def _open_pieces(path: Path, graph: Graph, stream: Stream, options: SampleOption
     raise InputError(errors[0].message, f"{errors[0].remedy} {forms}")
 
 
-def _piece_lengths(path: Path, stream: Stream) -> Iterator[int]:
+def _piece_lengths(path: Path, stream: Stream, takes_audio: bool) -> Iterator[int]:
     """One frame, a row that the model cuts from a flat input, a window, or all of one array."""
     rates = (stream.rate(x) for x in stream.facts if isinstance(x.node.op, ops.Reshape))
     rows = dict.fromkeys([1, *sorted(int(rate) for rate in rates if rate.denominator == 1)])
-    files = path.rglob("*") if os.path.isdir(path) else [path]  # noqa: PTH112
+    files = list(path.rglob("*")) if os.path.isdir(path) else [path]  # noqa: PTH112
+    if any(map(is_audio, files)) and takes_audio:
+        yield stream.window
+        return
     has_images = any(file.suffix.lower() in FORMATS for file in files)  # which would be resized to a frame
     if not has_images and path.suffix.lower() not in (".npy", ".npz"):
         yield from (*rows, stream.window)

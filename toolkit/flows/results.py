@@ -3,9 +3,10 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:  # --help must not wait for numpy
+    from tinykiln.metrics import Scorecard
     from tinykiln.quantize.advice import Advice
     from tinykiln.quantize.diagnosis import LayerError
     from tinykiln.quantize.outcome import OutputError
@@ -13,7 +14,7 @@ if TYPE_CHECKING:  # --help must not wait for numpy
     from tinykiln.targets.ethos_u.summary import CpuLayer, NpuRegion
     from tinykiln.targets.library import Region
 
-NOT_IN_JSON = ("inspection", "regions")
+NOT_IN_JSON = ("inspection", "regions", "figures", "findings", "headline_title", "traces")
 Timing = Literal["modelled", "measured", "reported"]
 """The last is the clock of the user's own firmware, which may or may not run on silicon."""
 
@@ -98,6 +99,11 @@ class QuantizeResult:
     """Top-1, given labels."""
     accuracy_output: str | None = None
     """The output that names the class."""
+    float_metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """The task's figures by name, given labels."""
+    float_scorecard: "Scorecard | None" = field(default=None, repr=False)
+    scorecard: "Scorecard | None" = field(default=None, repr=False)
     agreement: float | None
     """The share of samples on which both models choose the same class. None for a model with no classes."""
     fidelity: float | None = None
@@ -324,6 +330,8 @@ class InspectResult:
     """The board's."""
     tuned_on: str | None = None
     """The board on which autotuning chose the kernels. The estimates are then what it measured."""
+    call_seconds: float | None = None
+    """How much of a signal each call takes in, given a front end."""
     failures: tuple[str, ...] = ()
     """The limits that were missed, a sentence each."""
 
@@ -419,6 +427,10 @@ class DeployResult:
     """Top-1 from 0 to 1, given labels. It is the board's or, with `host`, the host's."""
     accuracy_output: str | None = None
     """The output that it was read from."""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """The task's figures by name, from the same run."""
+    scorecard: "Scorecard | None" = field(default=None, repr=False)
+    """The task, and what lies behind its figures."""
     source_check: Literal["match", "differs", "not run"]
     """How the imported graph compares with the model file in `source_runtime`."""
     source_runtime: str | None
@@ -457,6 +469,10 @@ class DeployResult:
     estimated_milliseconds: float | None = None
     autotune: AutotuneResult | None = None
     saved_outputs: Path | None = None
+    call_seconds: float | None = None
+    """How much of a signal each call takes in, where its rate is known."""
+    core_share: float | None = None
+    """The share of the core's time that keeping up with that signal needs. Above 1 it cannot."""
 
     @property
     def passed(self) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinykiln.errors import InputError
 from tinykiln.flows.request import Request
-from tinykiln.flows.validation.checks import OutputCheck
+from tinykiln.flows.validation.checks import OutputCheck, SampleCheck
 from tinykiln.flows.validation.compare import DutRun
 from tinykiln.output.writing import check_folder, write_files, write_output
 from tinykiln.quantize.values import meant
@@ -44,6 +44,9 @@ def save_outputs(path: Path, check: OutputCheck, run: DutRun, library: Library) 
         arrays[f"output{position}"] = meant(values, port.type)
     if check.numbers is not None:
         arrays["index"] = np.array(check.numbers[: len(run.outputs)], np.int64)
+    if isinstance(check, SampleCheck) and check.played:
+        arrays["recordings"] = [each.name for each in check.played]
+        arrays["recording"], arrays["seconds"] = (each[: len(run.outputs)] for each in check.times())
     np.savez(data := io.BytesIO(), **arrays)
     if not _holds_outputs(path):
         return write_output(path, data.getvalue())

@@ -1,29 +1,37 @@
 """Measures a quantized model against its float one, on the samples that the user gave."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from tinykiln.errors import InputError
+from tinykiln.flows.intake import sample_graph
 from tinykiln.flows.options import Options, Progress
 from tinykiln.flows.results import ChangedClass, QuantizeResult
-from tinykiln.formats import SampleOptions
+from tinykiln.flows.tasks import Task, Trial, choose_task
+from tinykiln.flows.tasks.gates import check_headline, drop_between, drop_failures, requirement_failures
+from tinykiln.formats import SampleOptions, SampleSet
 from tinykiln.formats.models import self_contained
-from tinykiln.formats.opened_model import OpenedModel
 from tinykiln.formats.samples.opening import checked_samples
 from tinykiln.graph import Array, Graph
-from tinykiln.metrics import Top1, find_classifier
+from tinykiln.metrics import Scorecard, Top1, find_classifier
 from tinykiln.passes import simplify
 from tinykiln.quantize.advice import Advice
 from tinykiln.quantize.coverage import Coverage
 from tinykiln.quantize.diagnosis import LayerError
-from tinykiln.quantize.outcome import Measurement, compare_outputs
+from tinykiln.quantize.outcome import Measurement, Watch, compare_outputs, real_outputs
+from tinykiln.quantize.traces import batch_size, in_batches
 from tinykiln.quantize.values import Range
+
+if TYPE_CHECKING:
+    from tinykiln.flows.model import Model
 
 
 @contextmanager
@@ -50,28 +58,38 @@ class Candidate:
 class Evaluation:
     """Opening one checks the samples, the labels and the limit, so that a fault shows before slow work.
 
-    The figures come from `data` or, without it, from the calibration data.
+    The figures come from `data` or, without it, from the calibration data. Both are as the network takes
+    them, after any front end.
     """
 
-    def __init__(self, model: OpenedModel, options: SampleOptions, asked: Options, data: Path | None) -> None:
-        imported, calibration, count = model.graph, asked.quantizer.calibration, asked.data.samples
-        self._model, self._warnings = model.path, list[str]()
-        self.sequence, self.max_drop = asked.samples.sequence, asked.limits.max_accuracy_drop
+    def __init__(self, model: "Model", options: SampleOptions, asked: Options, data: Path | None) -> None:
+        imported, calibration, count = model.opened.graph, asked.quantizer.calibration, asked.data.samples
+        self._model, self._warnings, self._requirements = model.path, list[str](), asked.limits.require
+        self.max_drop = asked.limits.max_accuracy_drop
         self.imported, self.reference = imported, simplify(imported, remove_dead_channels=False)
-        self.calibration = None if calibration is None else checked_samples(calibration, imported, options)
-        self.options = self.calibration.options if self.calibration else options
+        edges = sample_graph(model) if model.signal else imported
+        unscored = replace(options, events=None, task=None if options.task == "events" else options.task)
+        typical = checked_samples(calibration, edges, unscored if data else options) if calibration else None
+        self.options = replace(
+            typical.options if typical else options, events=options.events, task=options.task
+        )
         """With the calibration data's order of columns, so that those of `data` are matched by name."""
-        self.data = None if data is None else checked_samples(data, imported, self.options, count)
+        self.raw_data = None if data is None else checked_samples(data, edges, self.options, count)
+        self.calibration, self.data = (
+            each.converted(model.network_inputs) if each and model.signal else each
+            for each in (typical, self.raw_data)
+        )
         samples = self.data or self.calibration
         if samples is None:
             raise InputError("There are no samples to measure on.", "Give --data or --calibration.")
         self.samples = samples
-        self.classifier, self.labels, self.label_names = self._read_labels(options)
-        if self.max_drop is not None and self.labels is None:
-            raise InputError(
-                "--max-accuracy-drop needs labels, and a model with classes.",
-                "Give --data labels: y in an .npz, a label column, or a subfolder for each class.",
-            )
+        has_recordings = any(each.are_recordings for each in (self.calibration, self.data) if each)
+        self.sequence = (
+            asked.samples.sequence or model.is_continuous or (has_recordings and bool(imported.updates))
+        )
+        self.task, self.classifier, self.labels, self.label_names = self._read_labels(model, options)
+        if self.max_drop is not None:
+            check_headline("--max-accuracy-drop", self.task)
 
     @cached_property
     def calibration_classifier(self) -> Top1 | None:
@@ -88,21 +106,53 @@ class Evaluation:
         return None
 
     def _read_labels(
-        self, options: SampleOptions
-    ) -> tuple[Top1 | None, Array | None, tuple[str, ...] | None]:
-        unlabelled = find_classifier(self.imported, chosen=options.accuracy_output)
+        self, model: "Model", options: SampleOptions
+    ) -> tuple[Task | None, Top1 | None, Array | None, tuple[str, ...] | None]:
+        samples, unlabelled = self.samples, find_classifier(self.imported, chosen=options.accuracy_output)
         try:
-            return self.samples.classifier, self.samples.labels, self.samples.label_names
+            return (
+                choose_task(Trial(model, self.imported, samples)),
+                samples.classifier,
+                samples.labels,
+                samples.label_names,
+            )
         except InputError as error:
-            if self.data or self.max_drop is not None:
+            if self.data or self.max_drop is not None or self._requirements:
                 raise
-            self._warnings.append(f"The calibration data's labels are not used: {error.message}.")
-            return unlabelled, None, options.labels or None
+            self._warnings.append(f"The calibration data's labels are not used: {error.message.rstrip('.')}.")
+            return None, unlabelled, None, options.labels or None
 
     def drop(self, quantized: Graph) -> float:
-        """In accuracy, on the samples that give the verdict."""
-        found = self.compare(quantized, self.samples, self.labels)
-        return (found.float_accuracy or 0) - (found.accuracy or 0)
+        """In the task's headline figure, on the samples that give the verdict."""
+        return drop_between(*self._scored(quantized, self.samples, lambda *_: None)[1])
+
+    def gated(self, result: QuantizeResult) -> QuantizeResult:
+        """With --require, where no board gives the figures."""
+        failures = (*result.failures, *requirement_failures(self._requirements, result.scorecard))
+        return replace(result, verdict="fail" if failures else "pass", failures=failures)
+
+    def _scored(
+        self, quantized: Graph, samples: Iterable[list[Array]], watch: Watch
+    ) -> tuple[Measurement, list[Scorecard | None]]:
+        """With the scorecards of the float model and of the quantized one."""
+        task, graphs = self.task, (self.reference, quantized)
+        needs_resets = self.sequence and bool(self.reference.updates) and len(self.samples.recordings) > 1
+        tallies = [task.tally() for _ in graphs] if task and not needs_resets else []
+
+        def count(inputs: Sequence[Array], wanted: Sequence[Array], got: Sequence[Array]) -> None:
+            watch(inputs, wanted, got)
+            for tally, outputs in zip(tallies, (wanted, got), strict=False):
+                tally.add(inputs, outputs)
+
+        outcome = compare_outputs(
+            *graphs, samples, self.labels, sequence=self.sequence, classifier=self.classifier, watch=count
+        )
+        if task is None:
+            return outcome, [None, None]
+        cards = [each.scorecard() for each in tallies] or [
+            _from_resets(task, x, self.samples) for x in graphs
+        ]
+        return outcome, [replace(card, traces=()) for card in cards]
 
     def compare(self, quantized: Graph, samples: Iterable[list[Array]], labels: Array | None) -> Measurement:
         return compare_outputs(
@@ -119,18 +169,10 @@ class Evaluation:
                 report("Comparing with the float model", done, len(samples))
                 yield sample
 
-        outcome = compare_outputs(
-            self.reference,
-            candidate.graph,
-            counted(),
-            self.labels,
-            sequence=self.sequence,
-            classifier=self.classifier,
-            watch=coverage.add,
-        )
+        outcome, (before, after) = self._scored(candidate.graph, counted(), coverage.add)
         strays = coverage.warnings(samples) if self.data or compared else []
         part = coverage.weakest_part(candidate.graph, centred=not self.data or bool(strays))
-        failures = _drop_failures(outcome, self.max_drop)
+        failures = tuple(drop_failures(before, after, self.max_drop))
         return QuantizeResult(
             verdict="fail" if failures else "pass",
             failures=failures,
@@ -142,6 +184,10 @@ class Evaluation:
             samples=outcome.samples,
             float_accuracy=outcome.float_accuracy,
             accuracy=outcome.accuracy,
+            float_metrics=before.metrics if before else {},
+            metrics=after.metrics if after else {},
+            float_scorecard=before,
+            scorecard=after,
             accuracy_output=self.classifier.name if self.classifier else None,
             agreement=outcome.agreement,
             fidelity=part.share if part else None,
@@ -160,11 +206,11 @@ class Evaluation:
         )
 
 
-def _drop_failures(outcome: Measurement, limit: float | None) -> tuple[str, ...]:
-    before, after = outcome.float_accuracy, outcome.accuracy
-    if limit is None or before is None or after is None or round(before - after, 12) <= limit:
-        return ()
-    return (
-        f"The accuracy drops by {100 * (before - after):.4g} points, from {100 * before:.4g}% to "
-        f"{100 * after:.4g}%, and the most allowed is {100 * limit:.4g}.",
-    )
+def _from_resets(task: Task, graph: Graph, samples: SampleSet) -> Scorecard:
+    """Each recording starts from one, as on a board."""
+    tally, rest = task.tally(), iter(samples)
+    for recording in samples.recordings:
+        run = real_outputs(graph, sequence=True)
+        for inputs in in_batches(itertools.islice(rest, len(recording)), batch_size(graph)):
+            tally.add(inputs, run(inputs))
+    return tally.scorecard()

@@ -1,5 +1,6 @@
 """What a verdict runs on a DUT, and what it expects back."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +13,14 @@ from tinykiln.flows.dataset import Dataset
 from tinykiln.flows.model import Model
 from tinykiln.flows.options import DEFAULT_SAMPLES
 from tinykiln.flows.recordings import seeded_recording
+from tinykiln.flows.tasks import Task
 from tinykiln.flows.validation.blocks import Calls as Calls
+from tinykiln.flows.validation.blocks import blocks_of, recordings_of
 from tinykiln.flows.validation.compare import DutRun, run_and_compare, with_layers_checked
 from tinykiln.flows.validation.running import Sample, as_rows
 from tinykiln.flows.validation.stream_check import StreamCheck
+from tinykiln.formats.samples.sample_set import Played
 from tinykiln.graph import Array, Graph
-from tinykiln.metrics import Metric
 from tinykiln.quantize.values import stored
 from tinykiln.stimulus import default_samples, outputs_respond
 from tinykiln.targets.library import Library
@@ -37,6 +40,14 @@ class QuantizedSamples:
         types = [x.type for x in self.graph.inputs]
         return (list(map(stored, sample, types)) for sample in self.real)
 
+    def blocks(self, size: int) -> Iterator[list[Array]]:
+        types = [x.type for x in self.graph.inputs]
+        return (list(map(stored, block, types)) for block in blocks_of(self.real, size))
+
+    @property
+    def recordings(self) -> Sequence[Calls]:
+        return [replace(self, real=each) for each in recordings_of(self.real)]
+
 
 @dataclass(frozen=True)
 class ChosenSamples:
@@ -51,6 +62,16 @@ class ChosenSamples:
         wanted, reached = set(self.numbers), itertools.islice(self.every, self.numbers[-1] + 1)
         return (sample for number, sample in enumerate(reached) if number in wanted)
 
+    @property
+    def recordings(self) -> Sequence[Calls]:
+        parts, start = [], 0
+        for each in recordings_of(self.every):
+            first, last = (bisect.bisect_left(self.numbers, at) for at in (start, start + len(each)))
+            if first < last:
+                parts.append(ChosenSamples(each, [number - start for number in self.numbers[first:last]]))
+            start += len(each)
+        return parts
+
 
 @dataclass(frozen=True)
 class SampleCheck:
@@ -59,10 +80,11 @@ class SampleCheck:
     graph: Graph
     calls: Calls
     sequence: bool
-    labels: Array | None = None
-    metric: Metric | None = None
+    task: Task | None = None
     is_default: bool = False
     """The user gave no samples."""
+    played: Sequence[Played] = ()
+    """For each recording, if the calls are audio."""
 
     @property
     def until_first_result(self) -> Sequence[Sample]:
@@ -82,9 +104,19 @@ class SampleCheck:
         """To so many samples, which are not scored. It is itself if it has no more."""
         if count >= len(self.calls):
             return self
-        last = len(self.calls) - 1 if self.is_spread else count - 1
-        numbers = np.linspace(0, last, count).round().astype(int).tolist()
-        return replace(self, calls=ChosenSamples(self.calls, numbers), labels=None)
+        numbers = np.linspace(0, len(self.calls) - 1, count).round().astype(int).tolist()
+        if not self.is_spread:  # The silence before a recording would prove little.
+            first = min(self.played[0].lead if self.played else 0, len(self.calls) - count)
+            numbers = list(range(first, first + count))
+        return replace(self, calls=ChosenSamples(self.calls, numbers), task=None)
+
+    def times(self) -> tuple[Array, Array]:
+        """For each call of audio, its recording's position, and how far into that its last sample lies."""
+        every = self.calls.every if isinstance(self.calls, ChosenSamples) else self.calls
+        starts = np.cumsum([0, *map(len, recordings_of(every))])
+        owners = np.searchsorted(starts, numbers := np.array(self.numbers), "right") - 1
+        leads = np.array([each.lead for each in self.played])
+        return owners, (numbers - starts[owners] + 1 - leads[owners]) * self.played[0].step
 
     def joined(self, outputs: Calls) -> list[Array]:
         """From each call's outputs, an array for each output, with a row for each sample."""
@@ -98,7 +130,6 @@ class SampleCheck:
         on_progress: Callable[[int], None],
         keep_outputs: bool = False,
     ) -> DutRun:
-        scoring = (self.metric, self.labels) if self.metric and self.labels is not None else None
         run = run_and_compare(
             agent,
             image,
@@ -107,7 +138,7 @@ class SampleCheck:
             self.calls,
             on_progress,
             self.sequence,
-            scoring=scoring,
+            task=self.task,
             numbers=self.numbers,
             keep_outputs=keep_outputs,
         )
@@ -133,5 +164,5 @@ def plan_check(model: Model, data: Dataset, *, needs_accuracy: bool = False) -> 
     if data.samples is None:
         seeded = default_samples(graph, data.count or DEFAULT_SAMPLES)
         return SampleCheck(graph, seeded, data.sequence, is_default=True)
-    calls = QuantizedSamples(data.samples, graph) if model.quantization else data.samples
-    return SampleCheck(graph, calls, data.sequence, data.labels, data.metric)
+    calls = QuantizedSamples(data.samples, graph) if model.quantization and not model.signal else data.samples
+    return SampleCheck(graph, calls, data.sequence, data.task(model), played=data.samples.played)

@@ -11,12 +11,13 @@ from tinykiln.device.protocol.npu_status import NpuFaultError
 from tinykiln.errors import BoardError
 from tinykiln.firmware import Image
 from tinykiln.flows.results import HostScore, StreamResult
-from tinykiln.flows.validation.blocks import Block, Calls, Sample, recordings_of, stacked
+from tinykiln.flows.tasks import Task
+from tinykiln.flows.validation.blocks import Block, Calls, Sample, recordings_of
 from tinykiln.flows.validation.locate import LayerMismatch, first_differing_layer
 from tinykiln.flows.validation.running import differing, differing_calls, run_blocks
 from tinykiln.formats import Samples
 from tinykiln.graph import Array, Graph, Output
-from tinykiln.metrics import Metric
+from tinykiln.metrics import Scorecard
 from tinykiln.ops import execute
 from tinykiln.ops.loop import Loop, all_nodes
 from tinykiln.passes.reference import Reference
@@ -51,7 +52,7 @@ class DutRun:
     mismatches: int = 0
     first_mismatch: str | None = None
     layer_mismatch: LayerMismatch | None = None
-    accuracy: float | None = None
+    scorecard: Scorecard | None = None
     counters: Counters | None = None
     has_numbers: bool = True
     """False if an output was NaN throughout, which proves nothing."""
@@ -63,6 +64,10 @@ class DutRun:
     mismatch_words: str = "The board differs from the reference on"
     host: HostScore | None = None
     host_failures: tuple[str, ...] = ()
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.scorecard.figures.get("accuracy") if self.scorecard else None
 
     @property
     def instructions(self) -> int | None:
@@ -96,27 +101,28 @@ def run_and_compare(
     on_progress: Callable[[int], None],
     sequence: bool = False,
     *,
-    scoring: tuple[Metric, Array] | None = None,
+    task: Task | None = None,
     numbers: Sequence[int] | None = None,
     keep_outputs: bool = False,
 ) -> DutRun:
     """Run every sample from a fresh state or, with `sequence`, from the last one's.
 
-    `scoring` is a metric, and the samples' labels. `numbers` are their places in the user's data.
+    `numbers` are the samples' places in the user's data.
     """
     reference = Reference(graph, library.float_abi is not None, sequence)
-    predictions, kept = [], []
+    tally, kept = task.tally() if task else None, []
 
     def judge(block: Block) -> Mismatches | None:
-        nonlocal reference
         if keep_outputs:
             kept.append(block.outputs)
-        if scoring:
-            real = [meant(x, port.type) for x, port in zip(block.outputs, library.outputs, strict=True)]
-            predictions.extend(map(scoring[0].predict, zip(*real, strict=True)))
-        if block.first and not block.since_reset:
-            reference = Reference(graph, library.float_abi is not None, sequence)
-        expected = _expected(reference, block)
+        if tally:
+            inputs = [meant(values, x.type) for values, x in zip(block.inputs, graph.inputs, strict=True)]
+            tally.add(
+                inputs, [meant(x, port.type) for x, port in zip(block.outputs, library.outputs, strict=True)]
+            )
+        if not block.since_reset:
+            reference.reset()
+        expected = reference.many(block.inputs, block.outputs)
         wrong = np.flatnonzero(np.any(list(map(differing_calls, block.outputs, expected)), axis=0))
         if not wrong.size:
             return None
@@ -132,13 +138,7 @@ def run_and_compare(
     run = run_against(agent, image, library, judge, samples, on_progress, sequence)
     if kept:
         run = replace(run, outputs=Samples([np.concatenate(each) for each in zip(*kept, strict=True)]))
-    if scoring and len(predictions) == len(scoring[1]):
-        return replace(run, accuracy=scoring[0].score(predictions, scoring[1]))
-    return run
-
-
-def _expected(reference: Reference, block: Block) -> list[Array]:
-    return stacked(reference.outputs(*block.call(at)) for at in range(len(block)))
+    return replace(run, scorecard=tally.scorecard()) if tally and run.samples == len(samples) else run
 
 
 def run_against(

@@ -11,13 +11,13 @@ from tinykiln.flows.validation.compare import DutRun
 
 
 def with_host_score(run: DutRun, on_host: DutRun, on_board: OutputCheck) -> DutRun:
-    """The board's run, with the accuracy and the failures of the host's."""
+    """The board's run, with the figures and the failures of the host's."""
     stream = run.stream and on_host.stream and replace(run.stream, labelled=on_host.stream.labelled)
     words = "The portable code on the host differs from the reference on"
     failures = replace(on_host, mismatch_words=words, layer_mismatch=None).failures
     return replace(
         run,
-        accuracy=on_host.accuracy,
+        scorecard=on_host.scorecard,
         stream=stream,
         host=HostScore(samples=on_host.samples, mismatches=on_host.mismatches, spread=on_board.is_spread),
         host_failures=tuple(each for each in failures if each not in run.failures),

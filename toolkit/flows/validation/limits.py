@@ -6,19 +6,18 @@ from tinykiln.flows.build import Build, BuildSpec
 from tinykiln.flows.describe import estimate
 from tinykiln.flows.dut import Dut
 from tinykiln.flows.options.groups import LimitArgs
+from tinykiln.flows.tasks.gates import headline_failures, requirement_failures
+from tinykiln.flows.tasks.task import ADD_LABELS
 from tinykiln.flows.validation.compare import DutRun
 from tinykiln.graph import Graph
 from tinykiln.ops.loop import Loop, all_nodes
 
 
-def check_limits(limits: LimitArgs, dut: Dut, *, has_labels: bool) -> None:
+def check_limits(limits: LimitArgs, dut: Dut, *, has_data: bool = True, has_labels: bool = False) -> None:
+    if limits.require and not has_data:
+        raise InputError("--require needs --data, for the board to be scored on.", ADD_LABELS)
     if limits.max_latency is not None:
         _require_clock(dut)
-    if limits.min_accuracy is not None and not has_labels:
-        raise InputError(
-            "--min-accuracy needs labels, and a model with classes.",
-            "Give --data labels: y in an .npz, a label column, or a subfolder for each class.",
-        )
 
 
 def _require_clock(dut: Dut) -> None:
@@ -41,7 +40,11 @@ def _require_clock(dut: Dut) -> None:
 
 def limit_failures(limits: LimitArgs, run: DutRun, dut: Dut) -> list[str]:
     slow = latency_failures(dut.cost(run.counters)["milliseconds"], limits.max_latency, dut)
-    return accuracy_failures(run.accuracy, limits.min_accuracy) + slow
+    if (card := run.scorecard) is None and run.failures:
+        return slow
+    score, title = (card.score, card.headline_title) if card else (None, "accuracy")
+    low = headline_failures(score, limits.min_accuracy, title)
+    return low + requirement_failures(limits.require, card) + slow
 
 
 def latency_failures(milliseconds: float | None, limit: float | None, dut: Dut) -> list[str]:
@@ -94,6 +97,4 @@ def estimate_failures(limit: float | None, build: Build) -> list[str]:
 
 
 def accuracy_failures(accuracy: float | None, limit: float | None) -> list[str]:
-    if accuracy is None or limit is None or accuracy >= limit:
-        return []
-    return [f"The accuracy is {100 * accuracy:.5g}%, and the least allowed is {100 * limit:.5g}%."]
+    return [] if accuracy is None else headline_failures(accuracy, limit)

@@ -11,7 +11,8 @@ from tinykiln.firmware import Image
 from tinykiln.flows.pulsing import describe_stream
 from tinykiln.flows.recordings import NO_LABEL, Recording, first_result
 from tinykiln.flows.results import StreamResult
-from tinykiln.flows.validation.blocks import Block, Calls
+from tinykiln.flows.tasks.classify import Classify
+from tinykiln.flows.validation.blocks import Block, Calls, stacked
 from tinykiln.flows.validation.compare import DutRun, Mismatches, first_difference, run_against
 from tinykiln.flows.validation.running import Sample, as_rows
 from tinykiln.formats import Samples
@@ -112,8 +113,10 @@ class StreamCheck:
         result, unequal = self._with_edge_difference(result)
         labelled, metric = self._labelled(), self.recording.classifier
         if labelled and metric:
-            classes = [self._class(self.outputs[self._call_for(start)]) for start in labelled]
-            run = replace(run, accuracy=metric.score(classes, np.array(list(labelled.values()))))
+            tally = Classify(metric, np.array(list(labelled.values())), self.recording.label_names).tally()
+            results = stacked(self.outputs[self._call_for(start)] for start in labelled)
+            tally.add([], list(map(meant, results, (x.type for x in self._graph.outputs))))
+            run = replace(run, scorecard=tally.scorecard())
         result = replace(result, labelled=None if self.recording.labels is None else len(labelled))
         return replace(run, stream=result, stream_failures=(*failures, *unequal))
 

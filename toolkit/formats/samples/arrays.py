@@ -82,8 +82,10 @@ def open_arrays(path: Path, graph: Graph, options: SampleOptions) -> SampleFile:
             yield [arrange(row) for row, (_, arrange) in zip(rows, fits, strict=True)]
 
     place = "sample {}".format if count > 1 else None
-    if labels and options.labels is None and _are_targets(labels, count, graph):
-        return SampleFile(path, count, read, place, has_targets=True)
+    is_regression = options.task == "regress"
+    may_be_targets = options.labels is None and options.task in (None, "regress")
+    if labels and may_be_targets and (is_regression or _are_targets(labels, count, graph)):
+        return SampleFile(path, count, read, place, targets=lambda: _targets(labels, count))
     classes = most_classes(graph)
     read_labels = None if labels is None else lambda: _labels(labels, count, classes)
     return SampleFile(path, count, read, place, read_labels)
@@ -191,6 +193,16 @@ def _are_targets(array: _Stored, count: int, graph: Graph) -> bool:
     if size == 1:
         return any(np.isfinite(row[0]) and not row[0].is_integer() for row in rows)
     return not all(map(_is_one_hot, rows))
+
+
+def _targets(array: _Stored, count: int) -> Array:
+    _check_kind("the array of labels", array, "biuf", "Give y the real values that the model should give.")
+    if not (size := math.prod(array.shape)) or size % count:
+        raise InputError(
+            f"the labels have the shape {list(array.shape)}, for {count} samples",
+            "Give y a row for each sample.",
+        )
+    return np.fromiter(array.rows(count), (np.result_type(array.dtype, np.float32), (size // count,)), count)
 
 
 def _is_one_hot(row: Array) -> bool:

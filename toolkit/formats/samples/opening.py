@@ -12,7 +12,9 @@ import numpy as np
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.files import reading
+from tinykiln.formats.samples import audio_file, event_labels
 from tinykiln.formats.samples.arrays import open_arrays
+from tinykiln.formats.samples.audio import AudioReader
 from tinykiln.formats.samples.classes import check_class_names
 from tinykiln.formats.samples.images import FORMATS, ImageReader
 from tinykiln.formats.samples.options import NO_OPTIONS, SampleOptions
@@ -20,17 +22,21 @@ from tinykiln.formats.samples.sample_set import SampleFile, SampleSet
 from tinykiln.formats.samples.tables import TableReader
 from tinykiln.graph import Array, Graph
 
-_KINDS = dict.fromkeys(FORMATS, "images") | {
-    ".csv": "tables",
-    ".tsv": "tables",
-    ".npy": "arrays",
-    ".npz": "arrays",
-}
+_KINDS = (
+    dict.fromkeys(FORMATS, "images")
+    | dict.fromkeys(audio_file.FORMATS, "audio")
+    | {
+        ".csv": "tables",
+        ".tsv": "tables",
+        ".npy": "arrays",
+        ".npz": "arrays",
+    }
+)
 _LOOSE_TABLES = (".txt", ".dat", ".log", ".tab")
 """In a folder, these are more often notes."""
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _FIT_SAMPLES = 100
-_KINDS_REMEDY = "Give an .npz, .npy, .csv or .tsv file, or a folder of those or of images."
+_KINDS_REMEDY = "Give an .npz, .npy, .csv, .tsv, .wav or .flac file, or a folder of those or of images."
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +57,27 @@ class Samples:
 def open_samples(
     path: str | os.PathLike[str], graph: Graph, options: SampleOptions = NO_OPTIONS
 ) -> SampleSet:
-    """Open an .npz, .npy, CSV or TSV file or an image, or a folder of them with a subfolder for each class.
+    """Open an .npz, .npy, CSV or TSV file, audio or an image, or a folder with a subfolder for each class.
 
     An array of an input's own integer type is taken as it is, unless the options have a mean or a
     standard deviation. Anything else holds raw values, which are normalised and quantized.
     """
     path = Path(path)
-    check_class_names(options.labels, graph)
+    if options.task != "anomaly" and not (options.intake and options.intake.scores_anomalies):
+        check_class_names(options.labels, graph)
     readers = _Readers(graph, options)
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        files = [_in_class(readers.open(each), each.relative_to(path)) for each in _sample_files(path)]
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+    paths, beside = _sample_files(path, options) if is_folder else ([path], [])
+    if is_audio(paths[0]):
+        if not is_folder:
+            beside = [x for x in map(path.with_suffix, event_labels.SUFFIXES) if os.path.isfile(x)]  # noqa: PTH113
+        files = AudioReader(graph, options, path, paths).open(beside)
     else:
-        files = [readers.open(path)]
+        files = [
+            _in_class(readers.open(x), x.relative_to(path)) if is_folder else readers.open(x) for x in paths
+        ]
+        if options.intake and options.intake.has_frontend and options.intake.is_continuous:
+            files = [replace(file, is_recording=True) for file in files]
     if not any(file.count for file in files):
         raise InputError(
             f"{path}: it holds no samples: {readers.tables.shortfall}",
@@ -77,6 +92,10 @@ def open_samples(
         )
         return samples if normalised_already.head(_FIT_SAMPLES).misfit() else normalised_already
     return samples
+
+
+def is_audio(path: Path) -> bool:
+    return path.suffix.lower() in audio_file.FORMATS
 
 
 def checked_samples(path: Path, graph: Graph, options: SampleOptions, count: int | None = None) -> SampleSet:
@@ -120,23 +139,40 @@ class _Readers:
 
 def _in_class(file: SampleFile, relative: Path) -> SampleFile:
     """A file's own labels come before its subfolder's name."""
-    if file.labels or len(relative.parts) == 1:
+    if file.labels or file.targets or len(relative.parts) == 1:
         return file
     return replace(file, labels=partial(list.__mul__, [relative.parts[0]], file.count))
 
 
-def _sample_files(folder: Path) -> list[Path]:
+def _sample_files(folder: Path, options: SampleOptions) -> tuple[list[Path], list[Path]]:
+    """With the files that may hold the labels of recordings."""
     by_kind: dict[str, list[Path]] = {}
+    beside, unread = [], []
     try:
         for count, path in enumerate(_walk(folder, frozenset()), start=1):
             limits.enforce(count, limits.SAMPLE_FILES, f"files in {folder}", "Give a smaller folder.")
             if kind := _KINDS.get(path.suffix.lower()):
                 by_kind.setdefault(kind, []).append(path)
+            if path.suffix.lower() in event_labels.SUFFIXES:
+                beside.append(path)
+            elif path.suffix.lower() in audio_file.OTHER_AUDIO:
+                unread.append(path)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}", "Check its permissions.") from None
+    if "audio" in by_kind and options.intake:
+        by_kind.pop("tables", None)
+    elif len(by_kind) > 1:  # features, with the audio that they were made from
+        by_kind.pop("audio", None)
     # Beside subfolders of samples, files of another kind are notes on them, such as labels.csv.
     nested = {kind: paths for kind, paths in by_kind.items() if any(x.parent != folder for x in paths)}
     kinds = nested or by_kind
+    if unread and kinds.keys() <= {"audio"}:
+        converted = {path.with_suffix("") for path in by_kind.get("audio", ())}
+        if left := [path for path in unread if path.with_suffix("") not in converted]:
+            raise InputError(
+                f"{left[0]}: samples are not read from {left[0].suffix} files",
+                "Convert it to WAV or FLAC, or remove it.",
+            )
     if not kinds:
         raise InputError(f"{folder}: it holds no samples", _KINDS_REMEDY)
     if len(kinds) > 1:
@@ -148,7 +184,7 @@ def _sample_files(folder: Path) -> list[Path]:
             f"{folder}: its subfolders ({', '.join(sorted(parts))}) are parts of a data set, not classes",
             "Give the path of one of them.",
         )
-    return paths
+    return paths, beside
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

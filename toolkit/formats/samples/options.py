@@ -1,11 +1,32 @@
 """What a user can say about sample data."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 Resize = Literal["stretch", "crop", "none"]
 Colour = Literal["grey", "rgb", "bgr"]
 ChannelOrder = Literal["first", "last"]
+
+
+@dataclass(frozen=True)
+class Intake:
+    """How a model takes a sensor's raw samples."""
+
+    sample_rate: float | None
+    """None if nothing says."""
+    channels: int
+    samples: int
+    """For each call and channel."""
+    is_continuous: bool
+    """Its state carries on from call to call."""
+    warm_up: int = 0
+    """The calls after a reset until its results are valid."""
+    hold_off: int = 0
+    """The calls after a reset in which it detects nothing."""
+    has_frontend: bool = False
+    decides: bool = False
+    scores_anomalies: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +51,13 @@ class SampleOptions:
     """The default follows the input's channels."""
     channels: ChannelOrder | None = None
     """Where the channels of an array or a table's row are, if the shape cannot tell."""
+    task: str | None = None
+    """What the labels are for. By default it is inferred."""
+    events: Path | None = None
+    """The file with the times of events. By default such files are found beside the recordings."""
+    sample_rate: float | None = None
+    intake: Intake | None = None
+    """None for a model that cannot take audio."""
     column_order: tuple[str, ...] | None = None
     """The names of the columns of values in another table for the same model."""
     is_remembered: bool = False

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,9 @@ import numpy as np
 from tinykiln.errors import InputError
 from tinykiln.formats.files import reading
 from tinykiln.formats.samples.classes import implied_classes, number_classes
+from tinykiln.formats.samples.event_labels import Mark
 from tinykiln.formats.samples.fit import Misfit, RangeFit
+from tinykiln.formats.samples.numbers import any_number
 from tinykiln.formats.samples.options import SampleOptions
 from tinykiln.formats.samples.values import InputNormalization, normalizations, to_stored
 from tinykiln.graph import Array, Graph, Output
@@ -21,6 +23,27 @@ from tinykiln.ops.conversion import TYPE_IN_FILE, convert_values
 
 _Reading = tuple[list[Array], list[InputNormalization | None], list[Array]]
 """A sample's raw values, what normalises them, and what the inputs store."""
+Conversion = Callable[[Iterable[list[Array]]], Iterator[list[Array]]]
+"""From the samples since a reset, to as many others."""
+_CHECKED_AT_ONCE = 64
+_MOST_KEPT_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Played:
+    """An audio file that is played from a reset, and whose labels are not those of single calls."""
+
+    name: str
+    seconds: float
+    step: float
+    """The seconds from one call to the next."""
+    lead: int
+    """The calls of silence before it."""
+    label: str | None
+    """Of the whole file."""
+    marks: tuple[Mark, ...] | None
+    listens: bool
+    """It is scored for events, so there is silence around it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +61,13 @@ class SampleFile:
     unsampled: tuple[str, ...] = ()
     """Labels in the file whose runs are all too short for a sample."""
     is_image: bool = False
-    has_targets: bool = False
-    """In place of labels it has real values, as a regression gives."""
+    targets: Callable[[], Array] | None = None
+    """In place of labels: a row of real values for each sample, as a regression gives."""
+    blocks: Callable[[int], Iterator[Array]] | None = None
+    """For audio: like `read`, but for the one input, and at most so many samples at a time."""
+    is_recording: bool = False
+    """It starts from a reset, and the state carries on within it."""
+    played: Played | None = None
 
 
 def _is_stored(raw: Array, tensor: Output) -> bool:
@@ -79,22 +107,62 @@ class SampleSet:
         """Raises InputError on reaching a sample that cannot be used."""
         return (stored for _, _, stored in self._read())
 
+    def blocks(self, size: int) -> Iterator[list[Array]]:
+        """An array for each input, with at most `size` samples along its first axis."""
+        if self.is_audio and len(self._files) == 1:
+            return (stored for _, _, stored in self._read_blocks(size))
+        rest = iter(self)
+        groups = iter(lambda: list(itertools.islice(rest, size)), [])
+        return ([np.stack(values) for values in zip(*group, strict=True)] for group in groups)
+
+    @property
+    def are_recordings(self) -> bool:
+        return self._files[0].is_recording
+
+    @cached_property
+    def recordings(self) -> Sequence["SampleSet"]:
+        """The parts that each start from a reset, if state carries on at all."""
+        if not self.are_recordings or len(self._files) == 1:
+            return [self]
+        starts = zip(self._files, self._starts, strict=False)
+        return [self._part([file], self._count - start) for file, start in starts if start < self._count]
+
+    @cached_property
+    def played(self) -> Sequence[Played]:
+        """For each of `recordings`, if they are audio."""
+        return [file.played for file in self._files[: len(self.recordings)] if file.played]
+
+    def converted(self, conversion: Conversion) -> "SampleSet":
+        """With the same labels and names, but other values, such as the features of a front end."""
+        return _Converted(self, conversion)
+
+    def _part(self, files: Sequence[SampleFile], limit: int) -> "SampleSet":
+        return SampleSet(self._path, files, self._graph, self.options, limit)
+
+    @property
+    def is_audio(self) -> bool:
+        return self._files[0].blocks is not None
+
     def head(self, count: int | None) -> "SampleSet":
         """The first samples, with their classes numbered as in the whole set. None gives all."""
         if count is None or count >= self._count:
             return self
-        return SampleSet(self._path, self._files, self._graph, self.options, count)
+        return self._part(self._files, count)
 
     def check(self) -> None:
         """Read every sample, so that a fault shows before any slow work."""
         # Faint samples may be silence, and without labels there is no figure for them to spoil.
-        if (misfit := self.misfit()) and (misfit.is_clipped or self.is_labelled):
+        if (misfit := self.misfit()) and (
+            misfit.is_clipped or (self.is_labelled and not self.options.intake)
+        ):
             raise InputError(f"{self._path}: {misfit.message}", misfit.remedy)
 
     def misfit(self) -> Misfit | None:
         """How the samples' real values miss the range of a quantized input, if they do."""
         fits = list(map(RangeFit, self._graph.inputs))
-        for raw, normalizations_used, _ in self._read():
+        for raw, normalizations_used, _ in (
+            self._read_blocks(_CHECKED_AT_ONCE) if self.is_audio else self._read()
+        ):
             for fit, values, normalization in zip(fits, raw, normalizations_used, strict=True):
                 if normalization or not _is_stored(values, fit.tensor):
                     fit.add(values, normalization)
@@ -121,17 +189,40 @@ class SampleSet:
 
     @property
     def has_targets(self) -> bool:
-        return any(file.has_targets for file in self._files)
+        return any(file.targets for file in self._files)
+
+    @cached_property
+    def targets(self) -> Array | None:
+        """A row for each sample, if its label is made of numbers."""
+        if not self.has_targets and not self.is_labelled:
+            return None
+        rows = []
+        for file in self._files:
+            with reading(file.path):
+                numbers = [[any_number(label)] for label in file.labels()] if file.labels else [[None]]
+                if not file.targets and [None] in numbers:
+                    raise InputError(
+                        "it has no real values as labels", "Give it some, or pass --labels none."
+                    )
+                rows.append(file.targets() if file.targets else np.array(numbers))
+                if rows[-1].shape[1] != rows[0].shape[1]:
+                    raise InputError("its labels have another size than the first file's", "Make them alike.")
+        return np.concatenate(rows)[: self._count]
 
     @cached_property
     def classifier(self) -> Top1 | None:
         """The output that the labels are for. None for a model that names no class."""
         order, chosen = self.options.labels, self.options.accuracy_output
+        task, intake = self.options.task, self.options.intake
+        if task in ("regress", "anomaly") or (task is None and intake and intake.scores_anomalies):
+            return None
         if self.has_targets and chosen is None:
             return None
-        if not self.is_labelled:
-            return find_classifier(self._graph, len(order) if order else None, chosen)
-        return find_classifier(self._graph, implied_classes(self._written_labels, order), chosen)
+        played = [file.played.label for file in self._files if file.played and file.played.label]
+        written = self.written_labels if self.is_labelled else played
+        count = implied_classes(written, order) if written else len(order) if order else None
+        found = find_classifier(self._graph, count, chosen)
+        return found or (find_classifier(self._graph, chosen="0") if task == "classify" else None)
 
     @cached_property
     def _classes(self) -> tuple[Array | None, tuple[str, ...] | None]:
@@ -143,10 +234,11 @@ class SampleSet:
             order = tuple(map(str, numbers))
         whole = SampleSet(self._path, self._files, self._graph, self.options)
         unsampled = (label for file in self._files for label in file.unsampled)
-        return number_classes(self._written_labels, unsampled, self.classifier.classes, order, whole.name_of)
+        return number_classes(self.written_labels, unsampled, self.classifier.classes, order, whole.name_of)
 
     @cached_property
-    def _written_labels(self) -> list[str]:
+    def written_labels(self) -> list[str]:
+        """Of the whole set, of which this may be the head."""
         found: list[str] = []
         for file in self._files:
             with reading(file.path):
@@ -162,6 +254,18 @@ class SampleSet:
         everything = itertools.chain.from_iterable(map(self._read_file, self._files))
         return everything if self._count == self._starts[-1] else itertools.islice(everything, self._count)
 
+    def _read_blocks(self, size: int) -> Iterator[_Reading]:
+        """Of audio, a file at a time."""
+        (x,), (normalization,), left = self._graph.inputs, self._normalizations, self._count
+        for file in self._files:
+            assert file.blocks
+            with reading(file.path):
+                for block in file.blocks(size):
+                    raw, left = block[:left], left - len(block)
+                    yield [raw], [normalization], [_stored(raw, x, normalization)]
+                    if left <= 0:
+                        return
+
     def _read_file(self, file: SampleFile) -> Iterator[_Reading]:
         inputs = self._graph.inputs
         spares_stored = self.options.is_remembered and not file.is_image
@@ -176,3 +280,30 @@ class SampleSet:
                     where = file.place(index) if file.place else "it"
                     raise InputError(f"{where} holds NaN or infinity", "Mend or remove that sample.")
                 yield raw, used, stored
+
+
+class _Converted(SampleSet):
+    """Quantizing makes many passes, so what the conversion gave is kept, if it is small enough."""
+
+    def __init__(self, raw: SampleSet, conversion: Conversion) -> None:
+        super().__init__(raw._path, raw._files, raw._graph, raw.options, len(raw))
+        self._raw, self._conversion = raw, conversion
+        self._kept: list[list[Array]] | None = None
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        return self._convert() if self._kept is None else iter(self._kept)
+
+    def _convert(self) -> Iterator[list[Array]]:
+        kept, room = [], _MOST_KEPT_BYTES
+        for sample in itertools.chain.from_iterable(map(self._conversion, self._raw.recordings)):
+            if (room := room - sum(each.nbytes for each in sample)) > 0:
+                kept.append(sample)
+            yield sample
+        self._kept = kept if room > 0 else None
+
+    def _part(self, files: Sequence[SampleFile], limit: int) -> SampleSet:
+        return _Converted(self._raw._part(files, limit), self._conversion)
+
+    @property
+    def is_audio(self) -> bool:
+        return False

@@ -13,12 +13,13 @@ import numpy as np
 from tinykiln.errors import InputError
 from tinykiln.formats.samples.classes import folded_label, listed, most_classes
 from tinykiln.formats.samples.columns import Columns, choose_columns, column_words
-from tinykiln.formats.samples.numbers import decimal_marks, read_number
+from tinykiln.formats.samples.numbers import any_number, decimal_marks, read_number
 from tinykiln.formats.samples.options import SampleOptions
 from tinykiln.formats.samples.sample_set import SampleFile
 from tinykiln.formats.samples.shapes import Arrange, channel_axis, channels_at, without_units
 from tinykiln.formats.samples.table import Row, TableFile, find_table
 from tinykiln.graph import Array, Graph, Output
+from tinykiln.metrics import target_sizes
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,11 @@ class TableReader:
             raise _misfit(table, columns, tensor, list(windows))
         hop = (options.hop or window.rows) if window.rows > 1 else 1
         mark = _decimal_mark(table, columns, first_rows)
+        has_targets = columns.label is not None and self._are_targets([x[columns.label] for x in first_rows])
+        grouping = replace(columns, label=None) if has_targets else columns
         firsts, lasts, labels = array("q"), array("q"), list[str]()
         lines, longest, label_lines = deque[int](maxlen=window.rows), 0, dict[str, int]()
-        for run, (line, cells) in _runs(table, columns):
+        for run, (line, cells) in _runs(table, grouping):
             lines.append(line)
             longest = max(longest, run)
             if columns.label is not None:
@@ -71,7 +74,7 @@ class TableReader:
 
         def read() -> Iterator[list[Array]]:
             recent = deque[list[float]](maxlen=window.rows)
-            for run, row in _runs(table, columns):
+            for run, row in _runs(table, grouping):
                 recent.append(_values(table, columns, row, mark))
                 if _ends_window(run, window.rows, hop):
                     yield [window.arrange(np.array(recent))]
@@ -87,8 +90,27 @@ class TableReader:
                 )
             return labels
 
+        def read_targets() -> Array:
+            """A window's is that of its last row. An empty cell is a missing value."""
+            own = decimal_marks(labels)
+            decimal = own.pop() if len(own) == 1 else mark
+            return np.array([[_target(*each, decimal)] for each in zip(lasts, labels, strict=True)])
+
+        if has_targets:
+            return SampleFile(path, len(firsts), read, place, targets=read_targets)
         labelled, unsampled = any(label_lines), tuple(label_lines.keys() - labels)
         return SampleFile(path, len(firsts), read, place, read_labels if labelled else None, unsampled)
+
+    def _are_targets(self, labels: Sequence[str]) -> bool:
+        """A regression's real values, and not the numbers of classes."""
+        options = self._options
+        if options.labels is not None or options.task is not None:
+            return options.task == "regress" and options.labels != ()
+        numbers = [
+            number for number in map(any_number, labels) if number is not None and math.isfinite(number)
+        ]
+        has_fractions = not all(number.is_integer() for number in numbers)
+        return has_fractions and 2 * len(numbers) > len(labels) and 1 in target_sizes(self._graph)
 
     def _in_common_order(self, table: TableFile, columns: Columns) -> Columns:
         names = list(map(column_words, table.header or ()))
@@ -177,6 +199,13 @@ def _runs(table: TableFile, columns: Columns) -> Iterator[tuple[int, Row]]:
 
 def _ends_window(run: int, rows: int, hop: int) -> bool:
     return run >= rows and (run - rows) % hop == 0
+
+
+def _target(line: int, cell: str, mark: str | None) -> float:
+    try:
+        return read_number(cell, mark) if cell else math.nan
+    except InputError as error:
+        raise InputError(f"line {line}, the label: {error.message}", "Mend or remove that row.") from None
 
 
 def _values(table: TableFile, columns: Columns, row: Row, mark: str | None) -> list[float]:

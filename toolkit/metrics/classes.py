@@ -1,13 +1,9 @@
-"""How a model's outputs are scored against labels, and which output names a class.
-
-Every figure of accuracy or agreement follows this.
-"""
+"""Which output names a class, and how. Every figure of accuracy or agreement follows this."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,23 +16,9 @@ _CLASS_WORDS = re.compile("class|cls|logit|prob|label|score", re.IGNORECASE)
 _TRANSPARENT = (ops.Reshape, ops.Transpose, ops.Quantize, ops.Dequantize, ops.Cast)
 
 
-class Metric(Protocol):
-    """It keeps no state, so one value serves every run and can be part of a cache's key."""
-
-    @property
-    def name(self) -> str:
-        """Of the output that it reads."""
-
-    def predict(self, outputs: Sequence[Array]) -> Any:
-        """What the model says of one sample, from the real values of its outputs."""
-
-    def score(self, predictions: Sequence[Any], labels: Array) -> float:
-        """From 0 to 1, with a label for each prediction."""
-
-
 @dataclass(frozen=True)
 class Top1:
-    """The metric of a classifier."""
+    """How a classifier's class is read."""
 
     output: int
     """Its position among the model's outputs."""
@@ -52,15 +34,15 @@ class Top1:
         return bool(self.numbers)
 
     def predict(self, outputs: Sequence[Array]) -> int:
-        scores = outputs[self.output]
-        if scores.size > 1:
-            return int(scores.argmax())
-        if self.numbers:
-            return self.numbers.index(scores.item()) if scores.item() in self.numbers else 0
-        return int(scores.item() > self.threshold)
+        return int(self.classes_of(outputs[self.output].reshape(1, -1))[0])
 
-    def score(self, predictions: Sequence[int], labels: Array) -> float:
-        return float(np.mean(labels == predictions))
+    def classes_of(self, rows: Array) -> Array:
+        """Like `predict`, from a row of this output's values for each sample."""
+        if rows.shape[1] > 1:
+            return np.asarray(rows.argmax(axis=1))
+        if self.numbers:
+            return np.asarray((rows == np.array(self.numbers)).argmax(axis=1))
+        return np.asarray(rows[:, 0] > self.threshold, np.int64)
 
 
 def find_classifier(graph: Graph, label_count: int | None = None, chosen: str | None = None) -> Top1 | None:
@@ -69,7 +51,7 @@ def find_classifier(graph: Graph, label_count: int | None = None, chosen: str | 
     Without either, only an output whose layers show that it chooses among classes counts.
     """
     if chosen is not None:
-        position = _position(graph, chosen)
+        position = output_position(graph, chosen)
         x = graph.outputs[position]
         plain = Top1(position, output_name(x), max(2, math.prod(x.shape)))
         return next((each for each in _readings(graph) if each.output == position), plain)
@@ -105,7 +87,7 @@ def output_name(x: Output) -> str:
     return str(x.annotations.get("output_name", x.name))
 
 
-def _position(graph: Graph, chosen: str) -> int:
+def output_position(graph: Graph, chosen: str) -> int:
     names = list(map(output_name, graph.outputs))
     for spellings in (names, list(map(str, range(len(names))))):
         if chosen in spellings:

@@ -1,0 +1,172 @@
+"""What every task has in common.
+
+A `Task` is what a model is for, with the truth for each sample. Its `Tally` is shown a run in blocks, from a
+board or from the executor, and ends in a `Scorecard`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from tinykiln.errors import InputError
+from tinykiln.formats import SampleSet
+from tinykiln.graph import Array, Graph
+from tinykiln.metrics.scorecard import Finding, Scorecard
+
+if TYPE_CHECKING:
+    from tinykiln.flows.model import Model
+
+ADD_LABELS = "Give --data labels: y in an .npz, a label column, or a subfolder for each class."
+Figures = Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """What a task is made from."""
+
+    model: "Model"
+    graph: Graph
+    """It gives the outputs that are scored: the model's reference, or its network alone."""
+    samples: SampleSet
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """As they are written: one for each recording that was played, or else for each sample."""
+        samples = self.samples
+        if not samples.played:
+            return samples.written_labels[: len(samples)] if samples.is_labelled else []
+        found = [each.label for each in samples.played if each.label is not None]
+        if found and (bare := next((each for each in samples.played if each.label is None), None)):
+            raise InputError(
+                f"{bare.name}: it has no label, though other files have",
+                "Put it in a class's subfolder, or pass --labels none.",
+            )
+        return found
+
+    @property
+    def output_sizes(self) -> list[int]:
+        """Of the network's own outputs."""
+        return [math.prod(x.shape) for x in self.graph.outputs[: len(self.model.opened.graph.outputs)]]
+
+    def spans(self, warm_up: int = 0) -> "Spans":
+        """For each of `labels`."""
+        if not self.samples.played:
+            return Spans.one_call_each(len(self.samples))
+        stops = np.cumsum([len(each) for each in self.samples.recordings])
+        return Spans(np.minimum(np.append(0, stops[:-1]) + warm_up, stops - 1), stops)
+
+
+class Tally(Protocol):
+    def add(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """The next calls, along the first axis of each array, in real values."""
+
+    def scorecard(self) -> Scorecard:
+        """After the last call."""
+
+
+class Task(ABC):
+    """It keeps no state, so one value serves every run and can be part of a cache's key."""
+
+    kind: ClassVar[str]
+    """Its name for --task."""
+    headline: ClassVar[str]
+    """The figure that stands for accuracy. It is at most 1, and more is better."""
+    headline_title: ClassVar[str]
+
+    @staticmethod
+    @abstractmethod
+    def suits(trial: Trial) -> bool:
+        """Whether the outputs and the labels show that this is the task."""
+
+    @classmethod
+    @abstractmethod
+    def of(cls, trial: Trial) -> Self | None:
+        """None if `trial.graph` lacks what is scored. Unsuitable labels or outputs raise InputError."""
+
+    @property
+    @abstractmethod
+    def output_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]:
+        """Of the figures that its labels allow."""
+
+    @abstractmethod
+    def tally(self) -> Tally: ...
+
+    def findings(self, figures: Figures) -> Iterator[Finding]:
+        return (Finding(name, f"{value:.4g}") for name, value in figures.items() if "." not in name)
+
+    def scorecard(self, figures: Figures, **details: Any) -> Scorecard:
+        known = {name: value for name, value in figures.items() if math.isfinite(value)}
+        return Scorecard(
+            task=self.kind,
+            output=self.output_name,
+            headline=self.headline,
+            headline_title=self.headline_title,
+            figures=known,
+            findings=tuple(self.findings(known)),
+            **details,
+        )
+
+
+class BlockTask(Task):
+    """One that can look at each block of calls by itself."""
+
+    @abstractmethod
+    def observe(self, first: int, inputs: Sequence[Array], outputs: Sequence[Array]) -> Array:
+        """The few rows to keep of a block, whose first call has the place `first` in the run."""
+
+    @abstractmethod
+    def score(self, rows: Array) -> Scorecard:
+        """From those of all blocks."""
+
+    def tally(self) -> Tally:
+        return _Observations(self)
+
+
+class _Observations:
+    def __init__(self, task: BlockTask) -> None:
+        self._task, self._done, self._rows = task, 0, list[Array]()
+
+    def add(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._rows.append(self._task.observe(self._done, inputs, outputs))
+        self._done += len(outputs[0])
+
+    def scorecard(self) -> Scorecard:
+        return self._task.score(np.concatenate(self._rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """The calls that count for each labelled thing, such as a recording. They rise, and do not overlap."""
+
+    starts: Array
+    stops: Array
+
+    def owners(self, first: int, count: int) -> tuple[Array, Array]:
+        """Which of so many calls count, and the span of each of those."""
+        calls = np.arange(first, first + count)
+        spans = np.searchsorted(self.starts, calls, "right") - 1
+        counts = (spans >= 0) & (calls < self.stops[spans])
+        return counts, spans[counts]
+
+    @staticmethod
+    def one_call_each(count: int) -> "Spans":
+        return Spans(np.arange(count), np.arange(count) + 1)
+
+
+def as_rows(calls: Array) -> Array:
+    return calls.reshape(len(calls), -1).astype(np.float64)
+
+
+def area_findings(figures: Figures) -> Iterator[Finding]:
+    if "auc" in figures:
+        yield Finding("AUC", f"{figures['auc']:.4f}")
+        yield Finding("Partial AUC", f"{figures['partial_auc']:.4f}", "up to 10% false positives")

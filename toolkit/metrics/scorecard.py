@@ -1,0 +1,97 @@
+"""What scoring a run gives. Summaries, reports and gates read only this, whatever the task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Outcome = Literal["hit", "false accept", "repeat", "detection"]
+"""A repeat is late, or for an event that was hit already. A plain detection has no labels to judge it."""
+
+
+class Finding(NamedTuple):
+    """A line of the summary, and a tile of the report."""
+
+    title: str
+    value: str
+    more: str = ""
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    threshold: float
+    false_alarms: float
+    """A share of the negative samples or, for events, the false accepts in an hour."""
+    recall: float | None
+
+
+@dataclass(frozen=True)
+class Detection:
+    recording: str
+    seconds: float
+    label: str
+    score: float
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class RecordingScore:
+    name: str
+    seconds: float
+    peak: float
+    """The highest smoothed score."""
+    detections: int
+    hits: int | None
+    """None without labels, as are the misses and the false accepts."""
+    misses: int | None
+    false_accepts: int | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A recording in equal steps, each with its highest amplitude and its highest smoothed score."""
+
+    recording: RecordingScore
+    start: float
+    stop: float
+    amplitudes: tuple[float, ...]
+    scores: tuple[float, ...]
+    events: tuple[tuple[float, float, bool], ...]
+    """From when, to when, and whether it was hit."""
+    detections: tuple[Detection, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard:
+    task: str
+    output: str
+    """The name of the output that was read."""
+    headline: str
+    """The name of the figure that stands for accuracy."""
+    headline_title: str
+    figures: Mapping[str, float]
+    """One that the data cannot give is absent. One of a class is named like `recall.yes`."""
+    findings: tuple[Finding, ...] = field(default=(), repr=False)
+    """The figures in words."""
+    classes: tuple[str, ...] = ()
+    confusion: tuple[tuple[int, ...], ...] | None = None
+    """Rows are the labels, and columns the model's classes."""
+    threshold: float | None = None
+    """At which the figures hold."""
+    curve: tuple[CurvePoint, ...] = ()
+    recordings: tuple[RecordingScore, ...] = ()
+    detections: tuple[Detection, ...] = ()
+    traces: tuple[Trace, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def score(self) -> float | None:
+        return self.figures.get(self.headline)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The figures, with those of the classes in a mapping under their common name."""
+        nested: dict[str, Any] = {}
+        for name, value in self.figures.items():
+            group, dot, member = name.partition(".")
+            (nested.setdefault(group, {}) if dot else nested)[member if dot else name] = value
+        return nested
