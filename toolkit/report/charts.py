@@ -29,6 +29,7 @@ class Chart:
     """Layers along x, each one unit wide, and a quantity that rises from 0."""
 
     WIDTH, LEFT, RIGHT, TOP, BOTTOM = 1000, 64, 8, 26, 40
+    x_title = "Layer"
 
     def __init__(
         self, title: str, layers: int, highest: float, step: float, spell: Callable[[float], str], height: int
@@ -60,6 +61,50 @@ class Chart:
 
     def add_label(self, layer: float, value: float, text: str, anchor: str = "middle") -> None:
         self.labels.append(Label(self.x(layer), self.y(value) - 8, text, anchor))
+
+
+class Plot(Chart):
+    """Two quantities, each over a range of its own."""
+
+    RIGHT, TOP = 24, 12
+
+    def __init__(
+        self,
+        title: str,
+        x_title: str,
+        across: tuple[float, float],
+        up: tuple[float, float],
+        spell: Callable[[float], str],
+        height: int,
+    ) -> None:
+        self._across, self._up, self.x_title = across, up, x_title
+        super().__init__(title, 0, 0, 1, spell, height)
+        self.x_ticks = [(self.x(value), f"{value:,g}") for value in _ticks(*across, most=14)]
+        self.y_ticks = [(self.y(value), spell(value)) for value in _ticks(*up, most=5)]
+
+    def x(self, layer: float) -> float:
+        return super().x(_share(layer, *self._across))
+
+    def y(self, value: float) -> float:
+        return super().y(_share(value, *self._up))
+
+    def add_line(self, points: Sequence[tuple[float, float]], style: str) -> None:
+        self.marks.append(
+            Mark("M" + "L".join(f"{self.x(x)} {self.y(y)}" for x, y in points), f"line {style}")
+        )
+
+    def add_dot(self, x: float, y: float, style: str, title: str, radius: int = 3) -> None:
+        halves = "".join(f"a{radius} {radius} 0 1 0 {2 * radius * way} 0" for way in (1, -1))
+        self.marks.append(Mark(f"M{self.x(x) - radius:.1f} {self.y(y)}{halves}", style, title))
+
+
+def _share(value: float, low: float, high: float) -> float:
+    return (value - low) / (high - low or 1)
+
+
+def _ticks(low: float, high: float, most: int) -> list[float]:
+    step = decimal_step(high - low, most)
+    return [step * at for at in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)]
 
 
 def decimal_step(highest: float, most: int = 6) -> float:

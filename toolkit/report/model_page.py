@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tinykiln.flows.options import StrPath
 from tinykiln.flows.results import DeployResult, InspectResult, ProfileResult, QuantizeResult
@@ -11,7 +12,12 @@ from tinykiln.report import npu, quantize_page, stream, units
 from tinykiln.report.model_charts import arena_chart, cost_chart
 from tinykiln.report.page import Figure, write_page
 from tinykiln.report.quantization import accuracy_change
+from tinykiln.report.score_charts import ScoreSections
+from tinykiln.report.scores import real_time, score_rows
 from tinykiln.report.units import size
+
+if TYPE_CHECKING:
+    from tinykiln.metrics import Scorecard
 
 
 def write_report(result: DeployResult | InspectResult | ProfileResult | QuantizeResult, path: StrPath) -> str:
@@ -40,6 +46,7 @@ def write_report(result: DeployResult | InspectResult | ProfileResult | Quantize
         result.note: result.note,
     }
     quantized = result.quantization
+    card = result.scorecard if isinstance(result, DeployResult) else None
     tuned = units.autotune_facts(result) if isinstance(result, DeployResult) else []
     return write_page(
         Path(path),
@@ -54,6 +61,10 @@ def write_report(result: DeployResult | InspectResult | ProfileResult | Quantize
         figures=list(_figures(result, plan)),
         deployment=result if isinstance(result, DeployResult) else None,
         profile=profile,
+        scores=card
+        and ScoreSections(
+            card, _float_scorecard(result), with_confusion=not (quantized and quantized.accuracy is not None)
+        ),
         quantization=quantize_page.Sections(quantized) if quantized else None,
         npu_facts=[row for row in npu.npu_facts(result.npu) if row[1]],
         npu_tables=[npu.job_columns(result.npu), npu.cpu_columns(result.npu)] if result.npu else [],
@@ -76,10 +87,16 @@ def write_report(result: DeployResult | InspectResult | ProfileResult | Quantize
     )
 
 
+def _float_scorecard(result: DeployResult | InspectResult | ProfileResult) -> "Scorecard | None":
+    """If it is of the same samples."""
+    quantized = result.quantization
+    return quantized.float_scorecard if quantized and quantized.evaluated_on == "data" else None
+
+
 def _figures(result: DeployResult | InspectResult | ProfileResult, plan: InspectResult) -> Iterator[Figure]:
     if isinstance(result, DeployResult):
         matches = f"{result.samples - result.mismatches:,} of {result.samples:,}"
-        recording = "As one recording. " * result.sequence
+        recording = "As one recording. " * (result.sequence and not result.call_seconds)
         title = f"{'Calls' if result.stream else 'Samples'} that match"
         share = f"On the board, {units.board_share(result)}. " if result.host else ""
         yield Figure(title, matches, f"{share}{recording}Import: {units.source_check(result)}")
@@ -93,6 +110,7 @@ def _figures(result: DeployResult | InspectResult | ProfileResult, plan: Inspect
                 f"{result.accuracy:.2%}",
                 f"top-1, {units.accuracy_source(result)}{before}{stream.accuracy_basis(result.stream)}",
             )
+        yield from (Figure(*row) for row in score_rows(result.scorecard, _float_scorecard(result)))
     if result.quantization:
         yield quantize_page.likeness(result.quantization)
     if isinstance(result, InspectResult):
@@ -116,6 +134,8 @@ def _figures(result: DeployResult | InspectResult | ProfileResult, plan: Inspect
         duration = plan.estimated_milliseconds
         value = f"{units.milliseconds(duration)} ms" if duration else f"{plan.estimated_cycles:,}"
         yield Figure("Estimate", value, estimate)
+    if not isinstance(result, ProfileResult) and (row := real_time(result)):
+        yield Figure(*row)
     if result.stream:
         yield Figure("Delay", f"{result.stream.delay:,}", "frames before the outputs are valid")
         if result.stream.saving:

@@ -9,6 +9,8 @@ from tinykiln.report import quantization as words
 from tinykiln.report import quantize_mix
 from tinykiln.report.page import Figure, write_page
 from tinykiln.report.quantize_charts import Histogram, heat_map, noise_chart
+from tinykiln.report.score_charts import ScoreSections
+from tinykiln.report.scores import score_rows
 from tinykiln.report.units import size
 
 _MOST_DRAWN_CLASSES = 36
@@ -32,6 +34,8 @@ def write_quantize_page(result: QuantizeResult, path: Path) -> str:
         notes=notes(result),
         figures=list(figures(result)),
         quantization=Sections(result),
+        scores=result.scorecard
+        and ScoreSections(result.scorecard, result.float_scorecard, with_confusion=False),
     )
 
 
@@ -42,6 +46,7 @@ def notes(result: QuantizeResult) -> list[str]:
 def figures(result: QuantizeResult) -> Iterator[Figure]:
     if result.accuracy is not None:
         yield Figure("Accuracy", f"{result.accuracy:.2%}", f"from {words.accuracy_change(result)}")
+    yield from (Figure(*row) for row in score_rows(result.scorecard, result.float_scorecard))
     yield likeness(result)
     worst = min(result.outputs, key=lambda output: output.snr_db)
     if result.agreement is not None:

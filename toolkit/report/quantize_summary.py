@@ -3,6 +3,7 @@
 from tinykiln.flows.results import QuantizeResult
 from tinykiln.report import quantization as words
 from tinykiln.report import quantize_mix
+from tinykiln.report.scores import score_facts
 from tinykiln.report.text import facts, paragraph, table, written
 from tinykiln.report.units import size
 
@@ -51,6 +52,7 @@ def _figures(result: QuantizeResult) -> list[tuple[str, str]]:
     if result.accuracy is not None:
         source = f", read from output {result.accuracy_output!r}"
         rows.append(("Accuracy", f"{result.accuracy:.2%}, from {words.accuracy_change(result)}{source}"))
+    rows += score_facts(result.scorecard, result.float_scorecard)
     if result.agreement is not None:
         rows.append(("Agreement", f"{result.agreement:.2%}: {words.changes(result)}"))
     if result.fidelity is not None:

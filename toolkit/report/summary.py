@@ -11,6 +11,7 @@ from tinykiln.report import units
 from tinykiln.report.layers import Column
 from tinykiln.report.npu import cpu_columns, job_columns, npu_facts
 from tinykiln.report.quantize_summary import quantization_section
+from tinykiln.report.scores import real_time_facts, recording_facts, score_facts
 from tinykiln.report.stream import FACTS_KEY, accuracy_basis, fact_columns, stream_facts
 from tinykiln.report.text import facts, paragraph, table, written
 from tinykiln.report.units import size
@@ -70,14 +71,15 @@ def compile_summary(result: CompileResult) -> list[str]:
 def deploy_summary(result: DeployResult) -> list[str]:
     """The first line starts with the verdict."""
     in_ram, in_flash = units.memory_notes(result)
-    compared = "calls after the delay" if result.stream else "samples"
+    is_signal = bool(result.call_seconds and result.sequence)
+    compared = "calls after the delay" if result.stream else "calls" if is_signal else "samples"
     basis = f"{accuracy_basis(result.stream)}, from output {result.accuracy_output!r}"
-    per = "Call" if result.stream else "Inference"
+    per = "Call" if result.stream or is_signal else "Inference"
 
     def matches(run: DeployResult | HostScore) -> str:
         return f"{run.samples - run.mismatches:,} of {run.samples:,} {compared} match the reference"
 
-    outputs = [("Outputs", matches(result) + ", as one recording" * result.sequence)]
+    outputs = [("Outputs", matches(result) + ", as one recording" * (result.sequence and not is_signal))]
     if result.host:
         basis = f" {units.accuracy_source(result)}{basis}"
         outputs = [
@@ -90,6 +92,8 @@ def deploy_summary(result: DeployResult) -> list[str]:
         ("Import", units.source_check(result)),
         ("Equals", result.library_equals),
         ("Accuracy", "" if result.accuracy is None else f"{result.accuracy:.2%}{basis}"),
+        *score_facts(result.scorecard),
+        *recording_facts(result.scorecard),
         ("Plan", units.REPLANNED if result.replanned else ""),
         ("Note", result.note),
         ("RAM", units.share(result.ram, result.board_ram) + f", {in_ram}"),
@@ -100,6 +104,7 @@ def deploy_summary(result: DeployResult) -> list[str]:
         (per, units.instructions_taken(result)),
         ("" if result.instructions else per, units.time_taken(result)),
         ("Modelled", units.estimate_beside_run(result)),
+        *real_time_facts(result),
         *units.autotune_facts(result),
         *stream_facts(result.stream),
         ("Wrote", written(result.files)),
@@ -129,6 +134,7 @@ def inspect_summary(result: InspectResult) -> list[str]:
             "Call" if result.stream else "Inference",
             units.estimated_time(result) if result.estimated_cycles else "",
         ),
+        *real_time_facts(result),
         *stream_facts(result.stream),
         *npu_facts(result.npu),
     )
