@@ -24,8 +24,10 @@ TYPES = {getattr(TensorProto, name) for name in ("BOOL", "INT8", "UINT8", "INT16
 BOUND_AFTER_THE_FIRST = {
     *("Conv", "ConvTranspose", "CumSum", "DequantizeLinear", "Expand", "QLinearConv", "QLinearMatMul"),
     *("QuantizeLinear", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "Trilu", "Unsqueeze"),
-    *("Upsample", *(name for name in SUPPORTED if name.startswith("Reduce"))),
+    *("DFT", "STFT", "Upsample", *(name for name in SUPPORTED if name.startswith("Reduce"))),
 }
+NOISY = dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), 2e-7)
+"""They expect 1.9e-7, a rounding error of their own, where the transform is 0."""
 
 
 def is_bound(operator, position):
@@ -88,7 +90,7 @@ def assert_each_case(form):
             for got, wanted in zip(results, expected, strict=True):
                 assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
                 if wanted.dtype.kind == "f":
-                    np.testing.assert_allclose(got, wanted, case.rtol, case.atol)
+                    np.testing.assert_allclose(got, wanted, case.rtol, NOISY.get(case.name, case.atol))
                 else:
                     np.testing.assert_array_equal(got, wanted)
         except Exception as error:

@@ -89,7 +89,8 @@ class _Tflite:
         for details, value in zip(self._inputs, inputs, strict=True):
             self._interpreter.set_tensor(details["index"], value)
         self._interpreter.invoke()
-        return [self._interpreter.get_tensor(index) for index in wanted.tolist()]
+        results = map(self._interpreter.get_tensor, wanted.tolist())
+        return [np.stack([x.real, x.imag], axis=-1) if x.dtype.kind == "c" else x for x in results]
 
 
 class _Tflm:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class _Transform:
         code, (first, *rest) = self._code, radices(points)
         groups, places = points // first, self._context.table(first_pass_places(points))
         ends = [0, groups] if first % 2 else sorted({0, given % groups, groups})
-        for start, stop in zip(ends, ends[1:], strict=False):
+        for start, stop in pairwise(ends):
             for group in code.loop(start, stop):
                 x, y = source.at(group), z.at(places.load(group))
                 if first % 2:

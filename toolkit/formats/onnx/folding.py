@@ -53,6 +53,8 @@ def infer(node: NodeProto, opset: int, operands: Sequence[Output | None]) -> lis
     }
     if node.op_type == "Pad":  # Its inference misreads int32 axes, which its schema allows.
         small = {name: value for name, value in small.items() if name not in node.input[3:]}
+    if node.op_type == "STFT" and len(named[node.input[0]].shape) == 2:  # as PyTorch exports it
+        types[node.input[0]].tensor_type.shape.dim.add(dim_value=1)
     data = {name: numpy_helper.from_array(value) for name, value in small.items()}
     if node.op_type == "DequantizeLinear":  # QLinearConv has scales per channel since before opset 13.
         opset = max(opset, 13)

@@ -4,6 +4,7 @@ from tinykiln.formats.onnx.arithmetic import ARITHMETIC
 from tinykiln.formats.onnx.classical import CLASSICAL
 from tinykiln.formats.onnx.control import read_if, read_scan
 from tinykiln.formats.onnx.einsum import einsum
+from tinykiln.formats.onnx.fourier import FOURIER
 from tinykiln.formats.onnx.layer import Reader
 from tinykiln.formats.onnx.linear import LINEAR
 from tinykiln.formats.onnx.loops import read_loop
@@ -24,6 +25,7 @@ OPERATORS: dict[str, Reader] = {
     **ARITHMETIC,
     **CLASSICAL,
     **CONTROL,
+    **FOURIER,
     **LINEAR,
     **MOVEMENT,
     **POOLS,

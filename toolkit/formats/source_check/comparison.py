@@ -22,6 +22,7 @@ from tinykiln.formats.quirks import is_approximated, roundings
 from tinykiln.formats.runtime import Runtime, RuntimeFailure, TensorDetails
 from tinykiln.formats.runtime_worker import TFLM
 from tinykiln.formats.tflite.container import unpack, with_more_outputs
+from tinykiln.formats.tflite.signal_library import HAS_GAPS
 from tinykiln.graph import Array, ElementType, Graph, Node, Output, Shape
 from tinykiln.ops import AveragePool, BatchMatMul, Linear
 from tinykiln.ops.core_floats import past_crossings
@@ -130,6 +131,8 @@ class TfliteComparison:
             for node in (each for each in graph.nodes if each.output not in values):
                 op, operands = node.op, [values[source] for source in node.inputs]
                 results = dict(zip(node.outputs, evaluate_stacked(op, node, *operands), strict=True))
+                if node.output in theirs and HAS_GAPS in node.output.annotations:
+                    results[node.output] = _with_gaps_as(results[node.output], theirs[node.output])
                 wanted = {x: theirs[x] for x in results if x in judged and not is_float(x)}
                 if any(_difference(results[x], value) for x, value in wanted.items()):
                     results = self._rounded_as_there(node, values, theirs, wanted, ways) or results
@@ -227,6 +230,11 @@ class TfliteComparison:
         results = runtime.run_ahead(whole, wanted, resets=has_state and not self.sequence)
         for start, inputs, found in zip(starts, stacks, results, strict=True):
             yield start, inputs, dict(zip(tensors, found, strict=True))
+
+
+def _with_gaps_as(ours: Array, theirs: Array) -> Array:
+    """Where TFLM writes nothing, it leaves whatever its arena held."""
+    return np.where(ours == 0, theirs, ours) if _is_alike(ours, theirs) else ours
 
 
 def _one(stacks: Stacks, at: int) -> Stacks:

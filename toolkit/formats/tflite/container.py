@@ -19,6 +19,8 @@ CHANNELS_FIRST = "tinykiln.channels_first.1"
 """Our metadata entry, whose name ends in its version: the int32 indices of edges with channels on axis 1."""
 OMITTED = -1
 """The tensor index of an optional operand that is left out."""
+_CUSTOM_BYTES = 1024
+"""Longer options belong to a custom operator that is not read, such as another compiler's whole program."""
 _Value = TypeVar("_Value")
 
 
@@ -32,6 +34,7 @@ class Operator:
     inputs: list[int]
     outputs: list[int]
     options: Any
+    custom_options: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,12 @@ def _operator(table: Any, names: list[str], tally: Tally) -> Operator:
     options = schema.BuiltinOptionsCreator(table.BuiltinOptionsType(), table.BuiltinOptions())
     for value in vars(options).values() if options else ():
         tally(value)
-    return Operator(tally(names[table.OpcodeIndex()]), *_operands(table, tally), options)
+    custom = (
+        bytes(tally(table.CustomOptionsAsNumpy()))
+        if 0 < table.CustomOptionsLength() <= _CUSTOM_BYTES
+        else b""
+    )
+    return Operator(tally(names[table.OpcodeIndex()]), *_operands(table, tally), options, custom)
 
 
 def _tensor(table: Any, tally: Tally) -> Any:
@@ -194,10 +202,14 @@ def _channels_first(model: Any, buffers: list[memoryview], tally: Tally) -> froz
     return frozenset(index for data in ours for (index,) in struct.iter_unpack("<i", data))
 
 
+def custom_name(code: str) -> str:
+    return f"custom operator {code!r}"
+
+
 def _name(code: Any, builtins: dict[int, str]) -> str:
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     if number == schema.BuiltinOperator.CUSTOM:
-        return f"custom operator {code.CustomCode().decode(errors='replace')!r}"
+        return custom_name(code.CustomCode().decode(errors="replace"))
     return builtins.get(number, f"operator {number}")
 
 

@@ -1,10 +1,14 @@
 """One operator of a file, as the function that imports it sees it."""
 
 import math
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from flatbuffers import flexbuffers
+
+from tinykiln.errors import GraphError
 from tinykiln.formats.refusals import Refused
 from tinykiln.formats.resource_limits import admitted, spend, worked_out
 from tinykiln.formats.tflite.container import OMITTED, Operator, TfliteSubgraph
@@ -132,6 +136,13 @@ class TfliteLayer:
         value = self.constant(position)
         require(value.dtype.kind == "i", f"input {position} must hold integers, not {value.dtype}")
         return [int(item) for item in value.flat]
+
+    def custom(self, option: str) -> int:
+        """One of a custom operator's options, which are a FlexBuffers map."""
+        try:
+            return int(flexbuffers.GetRoot(self.operator.custom_options).AsMap[option].AsInt)
+        except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
+            raise GraphError(f"its option {option} is missing or damaged") from None
 
     def bias(self, position: int) -> Output:
         """Its scales are dropped: they follow from the input's and the weights'."""

@@ -10,6 +10,7 @@ from tinykiln.formats.input_shapes import TENSOR_NAME, resolve_input_shapes
 from tinykiln.formats.input_values import Imported, advice_to_fix, fix_inputs, is_setting
 from tinykiln.formats.refusals import UNKNOWN_TYPE, Refused, raise_refusals, refuse_nan_weights
 from tinykiln.formats.resource_limits import check_graph, importing
+from tinykiln.formats.tflite import complex_numbers
 from tinykiln.formats.tflite.container import OMITTED, Operator, TfliteSubgraph, damaged, unpack_all
 from tinykiln.formats.tflite.control import CONTROL, RefusedInside
 from tinykiln.formats.tflite.four_bit import restore_dense_layers
@@ -22,13 +23,15 @@ from tinykiln.formats.tflite.layer import (
     read_constant,
 )
 from tinykiln.formats.tflite.loop_tidying import tidy_loops
-from tinykiln.formats.tflite.operators import OF_CONSTANTS, OPERATORS, unknown_operator
+from tinykiln.formats.tflite.operators import CUSTOM, OF_CONSTANTS, OPERATORS, unknown_operator
 from tinykiln.formats.tflite.signatures import Signature, read_signatures, with_only
 from tinykiln.formats.tflite.tensors import name_of, open_shape, read_type
 from tinykiln.formats.tflite.variables import Handle, VariableScope, retyped
 from tinykiln.graph import Graph, Output, Parameter, Shape, TensorType, require, verify
 from tinykiln.graph.verify import verify_quantization
 from tinykiln.ops import Reshape
+
+_CODECS = OPERATORS | CONTROL | OF_CONSTANTS | CUSTOM | complex_numbers.CODECS
 
 
 def parse(data: bytes, input_shapes: Sequence[str] = ()) -> Graph:
@@ -179,11 +182,12 @@ class _TfliteReader:
         ).node.outputs
 
     def _convert(self, operator: Operator) -> Sequence[Output]:
-        codec = OPERATORS.get(operator.name) or CONTROL.get(operator.name) or OF_CONSTANTS.get(operator.name)
-        if not codec:
-            raise unknown_operator(operator.name, sorted(OPERATORS | CONTROL))
-        for index in (*operator.inputs, *operator.outputs) if operator.name in OPERATORS else ():
-            if index != OMITTED:
+        if not (codec := _CODECS.get(operator.name)):
+            raise unknown_operator(operator.name, sorted(OPERATORS | CONTROL | complex_numbers.CODECS))
+        if on_complex := complex_numbers.by_parts(codec, self.subgraph, operator):
+            codec = on_complex
+        elif operator.name in OPERATORS or operator.name in CUSTOM:
+            for index in (i for i in (*operator.inputs, *operator.outputs) if i != OMITTED):
                 read_type(self.subgraph.tensors[index])
         defaults = codec.make_options()
         options = operator.options if isinstance(operator.options, type(defaults)) else defaults

@@ -12,12 +12,14 @@ from ai_edge_litert import schema_py_generated as schema
 from tinykiln.formats.input_shapes import TENSOR_NAME
 from tinykiln.formats.quirks import breaks_tflite_runtime
 from tinykiln.formats.refusals import refuse_trees
+from tinykiln.formats.tflite import complex_numbers
 from tinykiln.formats.tflite.codec import Codec
 from tinykiln.formats.tflite.container import CHANNELS_FIRST, IDENTIFIER, VERSION
 from tinykiln.formats.tflite.control import CONTROL
 from tinykiln.formats.tflite.elementwise import replace_unwritable
 from tinykiln.formats.tflite.four_bit import make_runnable
 from tinykiln.formats.tflite.operators import OPERATORS
+from tinykiln.formats.tflite.signal_form import RfftParts, spell_out_signals
 from tinykiln.formats.tflite.signatures import DEFAULT
 from tinykiln.formats.tflite.structure import crops_like_tflite
 from tinykiln.formats.tflite.tensors import write_data, write_type
@@ -59,6 +61,7 @@ def serialize(graph: Graph) -> bytes:
 
 
 def _make_writable(graph: Graph) -> None:
+    spell_out_signals(graph)
     make_runnable(graph)
     _flatten_dense_layers(graph)
     separate_padding(graph, graph.layers)
@@ -198,7 +201,10 @@ class _Writer:
         self.inputs = [self._index(tensor) for tensor in graph.inputs]
         handles = self._read_variables(list(graph.updates))
         for node in graph.layers:
-            self._layer(node)
+            if isinstance(node.op, RfftParts):
+                self._transform(node, node.op.length)
+            else:
+                self._layer(node)
         for handle, value in zip(handles, graph.updates.values(), strict=True):
             self._operator("ASSIGN_VARIABLE", [handle, self._index(value)], [])
         self.outputs = [self._index(tensor) for tensor in graph.outputs]
@@ -221,6 +227,16 @@ class _Writer:
         self.tensors.append(schema.TensorT([], schema.TensorType.RESOURCE, name=name))
         self._operator("VAR_HANDLE", [], [len(self.tensors) - 1], container="", sharedName=name)
         return len(self.tensors) - 1
+
+    def _transform(self, node: Node, length: int) -> None:
+        lengths = self._tensor(
+            TensorType(ElementType.INT32, (2,)), f"{node.name}/lengths", np.array([1, length], np.int32)
+        )
+        spectrum = self._tensor(node.output.type, f"{node.name}/complex", None)
+        self.tensors[spectrum].type = schema.TensorType.COMPLEX64
+        self._operator("RFFT2D", [self._index(node.inputs[0]), lengths], [spectrum])
+        for kind, part in zip(("REAL", "IMAG"), node.outputs, strict=True):
+            self._operator(kind, [spectrum], [self._index(part)])
 
     def _layer(self, node: Node) -> None:
         op = node.op
@@ -265,7 +281,7 @@ class _Writer:
 
 
 def _codec(kind: str) -> Codec:
-    return OPERATORS.get(kind) or CONTROL[kind]
+    return OPERATORS.get(kind) or complex_numbers.CODECS.get(kind) or CONTROL[kind]
 
 
 def _written_as(node: Node) -> str:
