@@ -94,6 +94,19 @@ def find_marks(
     return {path: list({(x.times, x.label): x for x in each}.values()) for path, each in marks.items()}
 
 
+def named_after(recording: Path) -> list[Path]:
+    """The label files beside it."""
+    own = {_folded(recording.stem), _folded(recording.name)}
+    with reading(recording):
+        others = sorted(recording.parent.iterdir())
+    return [path for path in others if path.suffix.lower() in SUFFIXES and own.intersection(_stems(path))]
+
+
+def _stems(path: Path) -> tuple[str, str]:
+    """What the recording may be called, if this file has its labels."""
+    return _folded(path.stem), re.sub(r"[-_. ]labels?$", "", _folded(path.stem))
+
+
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
@@ -107,8 +120,7 @@ class _Index:
 
     def owner_of(self, path: Path) -> AudioFile | None:
         """The recording that a label file is named after."""
-        stems = _folded(path.stem), re.sub(r"[-_. ]labels?$", "", _folded(path.stem))
-        named = (each for stem in stems for each in self._by_name.get(stem, ()))
+        named = (each for stem in _stems(path) for each in self._by_name.get(stem, ()))
         found = (each for each in named if each.path.parent == path.parent)
         return None if path.suffix.lower() == ".json" else next(found, None)
 
@@ -202,7 +214,8 @@ def _from_table(path: Path) -> Iterator[_Entry]:
         if ("start" in roles or roles.keys() >= {"file", "label"}) and not any(map(_is_time, cells)):
             yield from (_entry(row, roles, decimal) for row in rows[at + 1 :] if row[1] != cells)
             return
-    for line, cells in rows:
+    titles = next((at for at, (_, x) in enumerate(rows) if _is_audio(x[0]) or any(map(_is_time, x))), 0)
+    for line, cells in rows[titles:]:
         first = int(_is_audio(cells[0]))
         times = 2 if len(cells) > first + 1 and _is_time(cells[first + 1]) else 1
         names = [*["file"] * first, *("start", "end")[:times], "label"]

@@ -69,9 +69,8 @@ def open_samples(
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
     paths, beside = _sample_files(path, options) if is_folder else ([path], [])
     if is_audio(paths[0]):
-        if not is_folder:
-            beside = [x for x in map(path.with_suffix, event_labels.SUFFIXES) if os.path.isfile(x)]  # noqa: PTH113
-        files = AudioReader(graph, options, path, paths).open(beside)
+        reader = AudioReader(graph, options, path, paths)
+        files = reader.open(beside if is_folder else event_labels.named_after(path))
     else:
         files = [
             _in_class(readers.open(x), x.relative_to(path)) if is_folder else readers.open(x) for x in paths
