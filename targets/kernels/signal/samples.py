@@ -15,7 +15,6 @@ def window(spec: LayerSpec) -> Candidates:
     op, type = spec.node.op, spec.output.type.element_type
     assert isinstance(op, ApplyWindow)
     count, is_long = len(op.weights), type is ElementType.INT32
-    saturates = not -(1 << op.shift) < int(op.weights.min()) <= int(op.weights.max()) <= 1 << op.shift
     lanes = 4 if spec.has_vectors and not is_long else 1
 
     def body(context: KernelContext, source: Expr, result: Expr) -> None:
@@ -24,9 +23,9 @@ def window(spec: LayerSpec) -> Candidates:
         for at, width in strips(code, count, lanes):
             a, b = x.load(at, width), weights.load(at, width)
             product = (long_product(code, a, b, "int32") if is_long else a * b) >> op.shift
-            y.store(at, clamp(product, *type.limits) if saturates else product)
+            y.store(at, clamp(product, *type.limits) if op.saturates else product)
 
-    cost = count * (5.5 + 2 * saturates + is_long * (3 + 6 * saturates + long_cost(spec))) / lanes
+    cost = count * (5.5 + 2 * op.saturates + is_long * (3 + 6 * op.saturates + long_cost(spec))) / lanes
     yield vectorwise(spec, spec.named("window", lanes), body, cost, 200 + 2 * count, in_place=True)
 
 

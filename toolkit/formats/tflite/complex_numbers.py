@@ -57,7 +57,7 @@ def _read_rfft(layer: TfliteLayer) -> Output:
 
 
 def _down_the_columns(layer: TfliteLayer, z: Output, length: int) -> Output:
-    """The transform of each part, whose upper bins mirror the lower, and then the first plus i times the second."""
+    """The real part's transform plus i times the other's. The upper bins of each mirror its lower."""
     axis = len(z.shape) - 3
     turned = layer.step(ops.Transpose((*range(axis), axis + 1, axis + 2, axis)), z)
     lower = layer.step(signal.Rfft(length), turned)

@@ -39,6 +39,10 @@ class ApplyWindow(SignalOp):
     weights: Array
     shift: int
 
+    @property
+    def saturates(self) -> bool:
+        return not -(1 << self.shift) < int(self.weights.min()) <= int(self.weights.max()) <= 1 << self.shift
+
     def last_axes(self, *inputs: Output) -> Shape:
         shape = inputs[0].shape[-1:]
         fits = (self.weights.dtype, self.weights.shape) == (np.int16, shape)
