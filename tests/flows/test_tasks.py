@@ -183,7 +183,7 @@ def test_one_deploy_scores_recordings(loudness, tmp_path, capfd):
         ["figure", "false_accepts_per_hour"],
     ]
     assert verdict["core_share"] == pytest.approx(verdict["milliseconds"] / 100)
-    assert all(each in printed for each in ("2 of 3", "quiet.flac: 1 false accept at 3.10 s", "Real time"))
+    assert all(each in printed for each in ("2 of 3", "quiet.flac: 1 false accept, at 3.10 s", "Real time"))
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert all(each in page for each in ("trade-off", "An event that was missed", "False accept at 3.10 s"))
 

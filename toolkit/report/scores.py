@@ -31,8 +31,10 @@ def score_facts(card: "Scorecard | None", before: "Scorecard | None" = None) -> 
 def outcome(score: "RecordingScore") -> str:
     if score.hits is None or score.misses is None or score.false_accepts is None:
         return f"{counted(score.detections, 'detection')}, unlabelled"
+    repeats = score.detections - score.hits - score.false_accepts
     parts = [
         score.hits and counted(score.hits, "hit"),
+        repeats and counted(repeats, "repeat"),
         score.misses and f"{score.misses:,} missed",
         score.false_accepts and counted(score.false_accepts, "false accept"),
     ]
@@ -47,7 +49,7 @@ def recording_facts(card: "Scorecard | None") -> list[tuple[str, str]]:
     rows = [("Heard", f"{duration(3600 * card.figures['hours'])}{threshold}")]
     for each in card.recordings[:_MOST_RECORDINGS]:
         times = [f"{x.seconds:,.2f}" for x in card.detections if x.recording == each.name][:_MOST_TIMES]
-        at = f" at {', '.join(times)}{', ...' * (each.detections > len(times))} s" * bool(times)
+        at = f", at {', '.join(times)}{', ...' * (each.detections > len(times))} s" * bool(times)
         rows.append(("", f"{each.name}: {outcome(each)}{at}; highest score {each.peak:.3f}"))
     return [*rows, ("", "and more, which the report lists" * (len(card.recordings) > _MOST_RECORDINGS))]
 

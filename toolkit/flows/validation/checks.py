@@ -162,7 +162,7 @@ def plan_check(model: Model, data: Dataset, *, needs_accuracy: bool = False) -> 
             check.require_labelled_results()
         return check
     if data.samples is None:
-        seeded = default_samples(graph, data.count or DEFAULT_SAMPLES)
+        seeded = default_samples(graph, data.count or model.default_calls)
         return SampleCheck(graph, seeded, data.sequence, is_default=True)
     calls = QuantizedSamples(data.samples, graph) if model.quantization and not model.signal else data.samples
     return SampleCheck(graph, calls, data.sequence, data.task(model), played=data.samples.played)
