@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         QuantizeResult,
         StreamResult,
     )
+    from tinykiln.frontends.training import compute_features
     from tinykiln.report.model_page import write_report
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "VerdictError",
     "check_setup",
     "compile_model",
+    "compute_features",
     "deploy",
     "inspect_model",
     "list_boards",
@@ -50,7 +52,7 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = ("errors", "flows.results", "boards", "flows.doctor", "flows.api", "report.model_page")
+_HOMES = ("errors", "flows.results", "boards", "flows.doctor", "frontends.training", "flows.api", "report.model_page")
 """They are imported in this order until one has the name, so the quick ones come first."""
 
 if not TYPE_CHECKING:  # hidden, so that type checkers still catch a misspelt name

@@ -1,5 +1,5 @@
 import ast
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 import pytest
@@ -73,6 +73,7 @@ def test_every_choice_offers_what_its_user_takes():
     taken = {"weights": Weights, "activations": Activations, "ranges": RangeMethod, "npu_driver": NpuDriver}
     taken |= {"resize": Resize, "colour": Colour, "channels": ChannelOrder, "optimize": Goal}
     taken |= {"input_layout": EdgeLayout, "output_layout": EdgeLayout, "float_abi": FloatAbi}
+    taken |= {"frontend_arithmetic": Literal["float", "fixed"]}
     assert offered == {name: set(get_args(kind)) for name, kind in taken.items()}
 
 

@@ -20,7 +20,7 @@ from tinykiln.flows.dut import suited_dut
 from tinykiln.flows.options import StrPath
 from tinykiln.flows.options.keywords import BuildKeywords
 from tinykiln.flows.options.parsers import sample_count
-from tinykiln.flows.pipeline import build_for_dut, load, quantize, run_model
+from tinykiln.flows.pipeline import build_for_dut, load, quantize, run_model, with_pulsing_checked
 from tinykiln.flows.request import open_request
 from tinykiln.flows.validation.checks import OutputCheck, plan_check
 from tinykiln.flows.validation.compare import DutRun
@@ -141,6 +141,7 @@ class DeployedModel:
         with self._opened(data, sequence, samples) as dataset:
             check = plan_check(self._model, dataset)
             run, source = self._validate(check), check_import(self._request, self._model, dataset, check)
+            run = with_pulsing_checked(self._request, self._model, dataset, check, run)
         self._note(source_check=source.status)
         _require_none(run.failures + import_failures(source, allow_unchecked_import) + self._model.failures)
 
