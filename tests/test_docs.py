@@ -201,6 +201,7 @@ def test_every_name_of_the_plugin_is_in_its_reference():
     ("header", "page", "prefix"),
     [
         ("targets/export/model.h.j2", "library.md", "model"),
+        ("targets/export/chain.h.j2", "library.md", "model"),
         ("firmware/c/application.h.j2", "agent.md", "kws"),
         ("firmware/c/npu/tinykiln_npu.h", "npu-driver.md", "tinykiln_npu"),
     ],
