@@ -43,7 +43,7 @@ def default_samples(graph: Graph, count: int) -> Samples:
     wanted = min(_ENOUGH, count - _is_finite(tried[0]))
     rest = noise[_ENOUGH:] if all(map(_is_finite, tried)) else []
     found = list(_search(graph, tried, wanted, count - len(rest)))
-    responsive = [each for at in range(len(graph.outputs)) for each in _responsive(found, at)[:wanted]]
+    responsive = [each for at in _own_outputs(graph) for each in _responsive(found, at)[:wanted]]
     ranked = dict.fromkeys([*filter(_is_finite, tried[:1]), *responsive, *filter(_is_finite, tried + found)])
     chosen = [*(each.sample for each in ranked), *rest, *noise][:count]
     return Samples([np.stack(values) for values in zip(*chosen, strict=True)])
@@ -54,18 +54,31 @@ def outputs_respond(graph: Graph, samples: Sequence[Sequence[Array]]) -> bool:
     seen: list[_Response] = []
     for sample in samples:
         seen.append(_respond(graph, list(sample)))
-        if all(len(_responsive(seen, at)) >= min(2, len(samples)) for at in range(len(graph.outputs))):
+        if all(len(_responsive(seen, at)) >= min(2, len(samples)) for at in _own_outputs(graph)):
             return True
     return False
 
 
+def _own_outputs(graph: Graph) -> list[int]:
+    """Without a detection, which follows from another output and its past, and so is rare after a reset."""
+
+    def is_detection(x: Output) -> bool:
+        reached, pending = set[Output](), list(x.node.inputs)
+        while pending:
+            if (each := pending.pop()) not in reached and each not in graph.outputs:
+                reached.add(each)
+                pending += each.node.inputs
+        return isinstance(x.node.op, ops.Select) and reached.isdisjoint(graph.inputs)
+
+    return [at for at, x in enumerate(graph.outputs) if not (at and is_detection(x))]
+
+
 def _search(graph: Graph, tried: list[_Response], wanted: int, finite: int) -> Iterator[_Response]:
     """Takes turns at a new kind of input, and at a blend of the best so far with another."""
-    seen, rng = list(tried), np.random.default_rng(0)
+    seen, rng, outputs = list(tried), np.random.default_rng(0), _own_outputs(graph)
     tries = np.clip(_SEARCH_WORK // max(1, sum(map(work, graph.layers))), _TRIES[0], _TRIES[-1])
     for turn in range(tries):
-        counts = [len(_responsive(seen, at)) for at in range(len(graph.outputs))]
-        lacking = [at for at, found in enumerate(counts) if found < wanted]
+        lacking = [at for at in outputs if len(_responsive(seen, at)) < wanted]
         if not lacking and sum(map(_is_finite, seen)) >= finite:
             return
         at = lacking[turn // 2 % len(lacking)] if lacking else 0

@@ -182,7 +182,7 @@ def profile(
     dut.refuse_on_host("Profiling")
     spec = spec_for_dut(request.options, dut)
     loaded, data = load(request, spec, with_data=False)
-    check_limits(limits, dut, has_labels=False)
+    check_limits(limits, dut)
     data = data.with_samples(request.options.data.data, 1)
     check_available(dut.unit)
     loaded = quantize(request, loaded, data, spec)
@@ -219,21 +219,22 @@ def quantize_model(
     spec = _counted_library(asked)
     _check_quantize_options(asked, request.path)
     request.announce("Reading the model and the samples")
-    loaded, data = load(request, None)
+    loaded, data = load(request, spec, may_export=False)
     opened, evaluation = loaded.opened, data.evaluation
     assert evaluation
     if other:
         theirs = read_candidate(
             other, evaluation, bool(asked.model.input_shape), opened.pairs, request.progress
         )
-        return _noting(evaluation.measure(theirs, request.progress, other), opened.note)
+        return _noting(evaluation.gated(evaluation.measure(theirs, request.progress, other)), opened.note)
     made = quantize(request, loaded, data, spec, examine_layers=True)
     assert made.quantization
     assert made.quantized_file
-    if output is None or not made.quantization.passed:
-        return _noting(made.quantization, opened.note)
+    result = evaluation.gated(made.quantization)
+    if output is None or not result.passed:
+        return _noting(result, opened.note)
     backup = write_output(output, made.quantized_file)
-    return _noting(replace(made.quantization, files=(output,)), opened.note, backup)
+    return _noting(replace(result, files=(output,)), opened.note, backup)
 
 
 def _noting(result: QuantizeResult, *notes: str) -> QuantizeResult:

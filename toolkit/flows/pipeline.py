@@ -57,7 +57,7 @@ def reach_verdict(request: Request, *, may_flash: bool, by_layer: bool) -> Deplo
     dut = choose_dut(request)
     spec = spec_for_dut(request.options, dut)
     model, data = load(request, spec)
-    check_limits(limits, dut, has_labels=data.labels is not None)
+    check_limits(limits, dut, has_data=request.options.data.data is not None)
     if request.options.tuning.autotune:
         check_autotune(request, dut, spec)
     check_available(dut.unit)
@@ -102,10 +102,12 @@ def reach_verdict(request: Request, *, may_flash: bool, by_layer: bool) -> Deplo
     return result
 
 
-def load(request: Request, spec: BuildSpec | None, *, with_data: bool = True) -> tuple[Model, Dataset]:
+def load(
+    request: Request, spec: BuildSpec | None, *, with_data: bool = True, may_export: bool = True
+) -> tuple[Model, Dataset]:
     """Reads the model and every sample, so that a fault in them shows at once."""
     options, exported = request.options, request.exported
-    if spec and options.export.output:
+    if may_export and spec and options.export.output:
         check_name(options.export.output, exported.library.name if exported else spec.options.name)
     check_quantizer_options(options)
     model = load_model_file(request.path, options, spec.options if spec else None)
