@@ -15,6 +15,8 @@ PCM_STEP = 2.0**-15
 _MOST_VALUES = 2**26
 _ORDERS = ((1, 0, 2), (1, 2, 0), (0, 1, 2), (0, 2, 1), (2, 1, 0), (2, 0, 1))
 """Of channels, frames and values in a network's input. The first that has its shape is taken."""
+_NEARLY = 1.02
+"""A clip so near to whole seconds gets the samples after its last frame too, as users' clips have them."""
 _SAME_SCALE = 0.005
 """Scales that differ by less than this share put no int8 value more than about a step away."""
 
@@ -121,7 +123,10 @@ class StageList:
         rows, rest = divmod(math.prod(wanted.shape), math.prod(one) // one[1])
         if rest or not rows:
             raise self._mismatch((one[0], 1, *one[2:]), least, wanted)
-        return self.samples_for(rows, is_continuous)
+        fewest = self.samples_for(rows, is_continuous)
+        whole = round(math.ceil(fewest / self.sample_rate) * self.sample_rate)
+        is_near = whole < min(fewest * _NEARLY, self.samples_for(rows + 1, is_continuous))
+        return whole if is_near and not is_continuous else fewest
 
     def _mismatch(self, shape: Shape, samples: int, wanted: TensorType) -> InputError:
         channels, frames, *values = shape
