@@ -106,6 +106,7 @@ def test_thresholds_are_read_as_people_give_them(three_scores, threshold, wanted
         ({"threshold": 0.5, "decision": "none"}, "leaves no rule"),
         ({"decision": "missing.json"}, "missing.json"),
         ({"frontend_hop": 3}, "--frontend-hop is for a front end"),
+        ({"frontend": "mlperf-kws", "std": 2}, "it takes them raw"),
         ({"frontend": "mlperf-kws"}, "does not fit the model"),
     ],
 )

@@ -90,13 +90,13 @@ def test_the_arithmetic_follows_the_core(keywords, is_fixed):
     assert chain_for(options, spec_for_flags(options).options).front_end.stages.is_fixed is is_fixed
 
 
-@pytest.mark.parametrize(("name", "words"), [("mlperf-kws", "mlperf-kws"), ("stages.toml", "stages.toml")])
-def test_a_project_file_names_a_preset_or_a_file_beside_it(tmp_path, capfd, name, words):
+@pytest.mark.parametrize("name", ["mlperf-kws", "stages.toml"])
+def test_a_project_file_names_a_preset_or_a_file_beside_it(tmp_path, capfd, name):
     stage_file(tmp_path, [{"kind": "frame", "length": 7}])
     (tmp_path / "tinykiln.toml").write_text(f'frontend = "{name}"\nthreshold = ["off", 0.9, 0.8]')
     status, found = run_json(capfd, "inspect", MODEL, "--project", tmp_path)
     assert status == 2
-    assert re.search(f"does not fit the model.*{words} gives", str(found))
+    assert re.search(f"does not fit the model.*{name} gives", str(found))
 
 
 @pytest.mark.slow

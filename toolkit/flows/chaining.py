@@ -20,13 +20,18 @@ def chain_for(options: Options, target: BuildOptions | None) -> Chain | None:
     asked, front_end = options.chain, None
     if asked.frontend is None:
         options.refuse_idle("frontend", "a front end", "Add --frontend, or leave it out.")
+    elif options.samples.mean or options.samples.std:
+        raise InputError(
+            "--mean and --std scale samples outside the library, and with a front end it takes them raw.",
+            "Add a normalise stage to the front end instead.",
+        )
     else:
         arithmetic = asked.frontend_arithmetic or _usual_arithmetic(target)
         front_end = read_front_end(asked.frontend, asked.frontend_rate, asked.frontend_hop)
         front_end = front_end.in_fixed_point() if arithmetic == "fixed" else front_end
     is_off = (asked.decision or "").lower() == NO_RULE
     path = Path(asked.decision) if asked.decision and not is_off else None
-    rule, flagged = path and read_wake_word_rule(path), _flagged_rule(asked)
+    rule, flagged = read_wake_word_rule(path) if path else None, _flagged_rule(asked)
     if is_off and flagged:
         raise InputError("--decision none leaves no rule for the other flags to set.", "Leave one out.")
     if flagged:
@@ -36,7 +41,7 @@ def chain_for(options: Options, target: BuildOptions | None) -> Chain | None:
     return Chain(
         front_end,
         rule,
-        rule_file=path and path.read_bytes(),
+        rule_file=path.read_bytes() if path else None,
         uses_default_rule=not is_off,
         has_anomaly_score=asked.anomaly_score or bool(front_end and front_end.has_anomaly_score),
         labels=options.samples.labels or (),

@@ -41,34 +41,28 @@ class Chain:
     def around(self, network: Graph, stream: Stream | None) -> "Joined":
         """`network` takes a whole window, even if `stream` is given."""
         graph, core, notes = Graph(), stream.graph if stream else network, list[str]()
-        stages = self._stages(core, notes)
-        features = None
+        stages, features, signal = self._stages(core, notes), None, None
+        warm_up = delay = -(-stream.delay // stream.pulse) if stream else 0
         if stages:
             is_continuous = stages.streams(network, bool(stream))
             features = _features_for(network.inputs[0], core.inputs[0].shape, stages, graph, is_continuous)
+            warm_up += features.signal.warm_up
+            signal = replace(features.signal, warm_up=warm_up)
         inputs = [features.stored] if features else []
         inputs += (_input_like(x, graph) for x in core.inputs[len(inputs) :])
         graph.outputs = outputs = graft(core, graph, inputs)
-        delay, signal = -(-stream.delay // stream.pulse) if stream else 0, features and features.signal
-        warm_up = delay + (signal.warm_up if signal else 0)
-        signal = signal and replace(signal, warm_up=warm_up)
+
         if stages and features and stages.after:
             outputs.append(_named(stages.add_after(features, outputs[0]), "processed"))
-        anomaly = None
+        anomaly = len(outputs) if self.has_anomaly_score else None
         if self.has_anomaly_score:
             if delay:
                 message = "An anomaly score cannot be streamed, as the output comes later than the input."
                 raise InputError(message, "Leave out --stream or --anomaly-score.")
-            anomaly = len(outputs)
-            outputs.append(
-                add_anomaly_score(
-                    features.flow if features else real_values(inputs[0], "anomaly"), outputs[0]
-                )
-            )
-        at = self._scores(network) if anomaly is None else anomaly
-        scores = (
-            outputs[at].node.inputs[0] if isinstance(outputs[at].node.op, ops.Dequantize) else outputs[at]
-        )
+            taken = features.flow if features else real_values(inputs[0], "anomaly")
+            outputs.append(add_anomaly_score(taken, outputs[0]))
+        scores = outputs[at := self._scores(network) if anomaly is None else anomaly]
+        scores = scores.node.inputs[0] if isinstance(scores.node.op, ops.Dequantize) else scores
         if decision := self._decision(at, scores.type, core.inputs[0].type, signal, warm_up, notes):
             outputs.append(add_decision(decision, scores))
             notes.append(_described(decision, signal, self.labels))
@@ -136,10 +130,9 @@ def _features_for(x: Output, shape: Shape, stages: StageList, graph: Graph, is_c
 def _described(decision: Decision, signal: Signal | None, labels: Sequence[str]) -> str:
     count = len(decision.thresholds)
     names = labels if len(labels) == count else [f"class {at}" for at in range(count)]
-    limits = {f"{decision.thresholds[at]:g}": at for at in decision.classes}
     above = " or ".join(f"{decision.thresholds[at]:g} for {names[at]}" for at in decision.classes[:8])
-    if len(limits) == 1 and len(decision.classes) == count:
-        (above,) = limits
+    if len(set(decision.thresholds)) == 1:
+        above = f"{decision.thresholds[0]:g}"
     what = f"the mean of {decision.smoothing} scores" if decision.smoothing > 1 else "a score"
     text = f"a detection is {what} above {above}"
     if decision.refractory:

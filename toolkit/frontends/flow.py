@@ -58,7 +58,7 @@ class Flow:
         return self.is_fixed and self.x.element_type is not FLOAT
 
     def changed(self, **facts: Any) -> "Flow":
-        return replace(self, **{"usual": None, **facts})
+        return replace(replace(self, usual=None), **facts)
 
     def then(self, op: Op, *others: "Flow | Output | ArrayLike", **facts: Any) -> "Flow":
         """With one more layer, whose first operand is this tensor. Numbers become constants of its type."""
