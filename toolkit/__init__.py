@@ -52,7 +52,15 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = ("errors", "flows.results", "boards", "flows.doctor", "frontends.training", "flows.api", "report.model_page")
+_HOMES = (
+    "errors",
+    "flows.results",
+    "boards",
+    "flows.doctor",
+    "frontends.training",
+    "flows.api",
+    "report.model_page",
+)
 """They are imported in this order until one has the name, so the quick ones come first."""
 
 if not TYPE_CHECKING:  # hidden, so that type checkers still catch a misspelt name

@@ -31,7 +31,7 @@ def test_the_integer_chain_equals_the_microfrontend(seed):
     np.testing.assert_array_equal(got[0], np.round(expected))
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 4, 6, 8, 15, 20, 64, 400, 480, 512, 1024])
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 6, 8, 15, 20, 28, 64, 126, 400, 480, 512, 1024])
 def test_float_transforms_equal_numpys(length):
     x = np.random.default_rng(length).normal(size=(2, 3, length - length // 5)).astype(np.float32)
     expected = np.fft.rfft(x.astype(np.float64), length)

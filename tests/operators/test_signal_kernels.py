@@ -59,7 +59,7 @@ class Layers:
 def transforms(layers):
     rng = layers.rng
     for type in ("int16", "int32", "float32"):
-        odd = [int(rng.choice([1, 2, 3, 15, 6, 20, 60, 400]))] * (type == "float32")
+        odd = [int(rng.choice([1, 2, 3, 15, 6, 28, 60, 126, 400]))] * (type == "float32")
         for length in [*odd, *(1 << int(bits) for bits in rng.integers(2, 13, 1 + (type != "int32")))]:
             layers.add(signal.Rfft(length), (type, rng.choice([length, layers.size(length)])))
         length = (odd or [length])[0] if rng.integers(2) else length
@@ -74,7 +74,7 @@ def others(layers):
     layers.add(signal.Frame(length, size()), (type, length + size(90)))
     for type in ("int16", "float32"):
         layers.add(signal.OverlapAdd(size(length)), (type, size(4), length))
-    for type, most in (("int16", 4096), ("int16", 32767), ("int32", 32767)):
+    for type, most in (("int16", 4096), ("int16", 32767), ("int32", 4096), ("int32", 32767)):
         weights = rng.integers(-most * (most > 4096), most + 1, size(70)).astype(np.int16)
         layers.add(signal.ApplyWindow(weights, 12 if most == 4096 else size(17) - 1), (type, len(weights)))
     for microfrontend in (False, True):

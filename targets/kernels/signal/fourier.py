@@ -8,6 +8,7 @@ import numpy as np
 
 from tinykiln.graph import ElementType
 from tinykiln.ops.signal.butterflies import (
+    JOINED,
     Butterflies,
     Complex,
     first_pass_places,
@@ -46,6 +47,19 @@ class _Points:
         memory.store(2 * index + 1, z[1])
 
 
+class _LongButterflies(Butterflies):
+    def divided(self, z: Complex, radix: int) -> Complex:
+        """The factor is one less than a power of two, so this takes no product and no wider type."""
+        bits = radix.bit_length() - 1
+
+        def part(wide: Expr) -> Expr:
+            x = self.keep(cast(wide, "int32"))
+            fraction = ((x & radix - 1) << 29 - bits) + (1 << 28) - (x >> 2) - cast(x & 3 > 0, "int32")
+            return cast((x >> bits) + (fraction >> 29), "int64")
+
+        return self.kept((part(z[0]), part(z[1])))
+
+
 class _Transform:
     def __init__(self, context: KernelContext, op: Fourier) -> None:
         self._context, self._code, self._inverse = context, context.code, op.inverse
@@ -58,7 +72,10 @@ class _Transform:
         def wrap(x: Expr) -> Expr:
             return cast(cast(x, type.value), WIDE[type].value)
 
-        self.steps = Butterflies(type, op.inverse, wrap, product, self._code.let)
+        is_slow = type is ElementType.INT32 and not self._code.backend.long_multiply
+        self.steps = (_LongButterflies if is_slow else Butterflies)(
+            type, op.inverse, wrap, product, self._code.let
+        )
 
     def points(self, address: Expr) -> _Points:
         return _Points(self._code, self._type, address)
@@ -67,11 +84,11 @@ class _Transform:
         """Zeros stand for the points after the `given` ones. The first pass puts them in order."""
         code, (first, *rest) = self._code, radices(points)
         groups, places = points // first, self._context.table(first_pass_places(points))
-        ends = [0, groups] if first % 2 else sorted({0, given % groups, groups})
+        ends = [0, groups] if first not in JOINED else sorted({0, given % groups, groups})
         for start, stop in pairwise(ends):
             for group in code.loop(start, stop):
                 x, y = source.at(group), z.at(places.load(group))
-                if first % 2:
+                if first not in JOINED:
                     self._plain_complex(x, groups, y, first)
                     continue
                 taken = [
@@ -142,7 +159,9 @@ def _cost(spec: LayerSpec, op: Fourier) -> float:
     }[type]
     if op.length % 2:
         return each * op.length * op.bins
-    return each * op.length / 2 * (1 + sum(radix if radix % 2 else 1 for radix in radices(op.length // 2)))
+    return (
+        each * op.length / 2 * (1 + sum(1 if radix in JOINED else radix for radix in radices(op.length // 2)))
+    )
 
 
 def _flash(spec: LayerSpec, op: Fourier) -> int:
@@ -153,7 +172,9 @@ def rfft(spec: LayerSpec) -> Candidates:
     op, samples = spec.node.op, spec.inputs[0].layout.shape[-1]
     assert isinstance(op, Fourier)
     points = op.length // 2
-    padded = samples if op.length % 2 else op.length if radices(points)[0] % 2 else samples + samples % 2
+    padded = samples
+    if op.length % 2 == 0:
+        padded = samples + samples % 2 if radices(points)[0] in JOINED else op.length
 
     def body(context: KernelContext, source: Expr, result: Expr) -> None:
         transform = _Transform(context, op)

@@ -16,16 +16,26 @@ def window(spec: LayerSpec) -> Candidates:
     assert isinstance(op, ApplyWindow)
     count, is_long = len(op.weights), type is ElementType.INT32
     lanes = 4 if spec.has_vectors and not is_long else 1
+    by_halves = is_long and not (spec.backend.long_multiply or op.saturates or op.shift > 16)
 
     def body(context: KernelContext, source: Expr, result: Expr) -> None:
         code, weights = context.code, context.table(op.weights)
         x, y = code.memory(source, type.value), code.memory(result, type.value)
         for at, width in strips(code, count, lanes):
             a, b = x.load(at, width), weights.load(at, width)
+            if by_halves:
+                y.store(
+                    at, (unsigned((a >> 16) * b) << 16 - op.shift) + unsigned((a & 0xFFFF) * b >> op.shift)
+                )
+                continue
             product = (long_product(code, a, b, "int32") if is_long else a * b) >> op.shift
             y.store(at, clamp(product, *type.limits) if op.saturates else product)
 
-    cost = count * (5.5 + 2 * op.saturates + is_long * (3 + 6 * op.saturates + long_cost(spec))) / lanes
+    cost = (
+        count
+        * (5.5 + 2 * op.saturates + is_long * (3 + 6 * op.saturates + (3 if by_halves else long_cost(spec))))
+        / lanes
+    )
     yield vectorwise(spec, spec.named("window", lanes), body, cost, 200 + 2 * count, in_place=True)
 
 

@@ -112,7 +112,9 @@ def by_microkernel(spec: LayerSpec) -> Candidates:
         return
 
     def body(context: KernelContext, source: Expr, result: Expr) -> None:
-        context.code.run(found.block, source, result, context.constant(found.table) if found.table.size else 0)
+        context.code.run(
+            found.block, source, result, context.constant(found.table) if found.table.size else 0
+        )
 
     cost, flash = found.block.counts() + 12, found.block.size + found.table.nbytes
     yield vectorwise(

@@ -7,6 +7,7 @@ radix, so a whole transform divides by its length.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,17 @@ import numpy as np
 from tinykiln.graph import Array, ElementType
 
 Complex = tuple[Any, Any]
+JOINED = (2, 3, 4, 5)
+"""The radices that have a butterfly."""
 
 
 def radices(points: int) -> list[int]:
-    """In the order of the passes. The first pass takes the whole odd factor, as a plain transform."""
-    twos = (points & -points).bit_length() - 1
-    odd = points >> twos
-    return [odd] * (odd > 1 or not twos) + [2] * (twos % 2) + [4] * (twos // 2)
+    """In the order of the passes. The first takes whatever no butterfly can, as a plain transform."""
+    found: list[int] = []
+    for radix in (4, 2, 3, 5):
+        while points % radix == 0:
+            found, points = [radix, *found], points // radix
+    return [points] * (points > 1 or not found) + found
 
 
 def input_order(points: int) -> Array:
@@ -93,16 +98,36 @@ class Butterflies:
         return self.kept((self._rounded(real), self._rounded(imaginary)))
 
     def join(self, points: Sequence[Complex], twiddles: Sequence[Complex] | None) -> list[Complex]:
-        """A butterfly of radix 2 or 4. A twiddle of 1 changes no integer that has been divided."""
+        """A butterfly. A twiddle of 1 changes no integer that has been divided."""
         a, *rest = (self.divided(z, len(points)) for z in points)
         if twiddles is not None:
             rest = [self.times(z, w) for z, w in zip(rest, twiddles, strict=True)]
         if len(rest) == 1:
             return list(_sum_and_difference(a, rest[0]))
+        if len(rest) % 2 == 0:
+            return self._join_odd(a, rest)
         (even, near), (odd, far) = _sum_and_difference(a, rest[1]), _sum_and_difference(rest[0], rest[2])
         first, third = _sum_and_difference(even, odd)
+        second, fourth = self._either_side(near, far)
+        return [first, second, third, fourth]
+
+    def _either_side(self, near: Complex, far: Complex) -> tuple[Complex, Complex]:
+        """Results k and radix - k: `near`, with `far` turned a quarter one way and the other."""
         behind, ahead = (near[0] + far[1], near[1] - far[0]), (near[0] - far[1], near[1] + far[0])
-        return [first, ahead, third, behind] if self.inverse else [first, behind, third, ahead]
+        return (ahead, behind) if self.inverse else (behind, ahead)
+
+    def _join_odd(self, a: Complex, rest: Sequence[Complex]) -> list[Complex]:
+        """Of floats. Points that mirror each other share their cosines, and their sines but for the sign."""
+        radix, half = len(rest) + 1, len(rest) // 2
+        pairs = [_sum_and_difference(rest[i], rest[-1 - i]) for i in range(half)]
+        sums, differences = ([self.kept(pair[side]) for pair in pairs] for side in (0, 1))
+        results = [_total([a, *sums])] * radix
+        for k in range(1, half + 1):
+            cosines, sines = phasors(np.arange(1, half + 1) * k / radix, self.type, True).T.tolist()
+            near = _total([a, *((z[0] * c, z[1] * c) for z, c in zip(sums, cosines, strict=True))])
+            far = _total([(z[0] * s, z[1] * s) for z, s in zip(differences, sines, strict=True)])
+            results[k], results[-k] = self._either_side(self.kept(near), self.kept(far))
+        return results
 
     def ends(self, z: Complex) -> Complex:
         """Between a complex transform's first point and the real one's first and last bins, either way."""
@@ -126,6 +151,10 @@ class Butterflies:
         if not self._bits:
             return x * 0.5
         return (self.wrap(x) if self.type is ElementType.INT32 else x) >> 1
+
+
+def _total(terms: Sequence[Complex]) -> Complex:
+    return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), terms)
 
 
 def _sum_and_difference(a: Complex, b: Complex) -> tuple[Complex, Complex]:

@@ -9,6 +9,7 @@ from tinykiln.graph import Array, ElementType, Node, Output, Shape, require
 from tinykiln.ops.rules import require_supported
 from tinykiln.ops.signal.base import SignalOp, by_columns, unchanged
 from tinykiln.ops.signal.butterflies import (
+    JOINED,
     Butterflies,
     Complex,
     input_order,
@@ -156,7 +157,7 @@ class _Transform:
         z, span = z[input_order(points)], 1
         for radix in radices(points):
             groups = z.reshape(-1, radix, span, 2, columns)
-            if radix % 2:
+            if radix not in JOINED:
                 joined = self._plain_complex(groups[:, :, 0])
             else:
                 table = pass_twiddles(radix, span, self._type, self._inverse)[..., None]

@@ -45,7 +45,7 @@ def of_integers(core: Core, op: FilterBank) -> SignalMicrokernel | None:
         offset, weights = _widened(op, band, count * _CHUNK)
         records += [
             np.array([offset, count], np.uint32),
-            weights.astype(np.uint16 if asm.helium else np.uint32),
+            weights,
         ]
     asm.in_flash.add("r2")
     with counted(asm, len(counts), "r3"):
@@ -61,7 +61,8 @@ def of_integers(core: Core, op: FilterBank) -> SignalMicrokernel | None:
             else:
                 asm("ldm r12!, {r6, r7, r8, r9}")
                 for first, second in (("r6", "r7"), ("r8", "r9")):
-                    asm("ldm r2!, {r10, r11}")
+                    asm("ldrh r10, [r2], #2")
+                    asm("ldrh r11, [r2], #2")
                     asm(f"umlal r4, r5, {first}, r10")
                     asm(f"umlal r4, r5, {second}, r11")
         asm("stm r1!, {r4, r5}")
