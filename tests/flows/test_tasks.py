@@ -10,6 +10,7 @@ from scipy import stats
 from sklearn import metrics
 
 import tinykiln
+from support import needs
 from tinykiln import ops
 from tinykiln.cli import main
 from tinykiln.errors import InputError
@@ -225,3 +226,19 @@ def test_a_regression_is_scored_before_and_after_quantizing(tmp_path, suffix):
     assert result.float_metrics["mae"] == pytest.approx(0.25, rel=1e-4)
     assert result.metrics["rmse"] == pytest.approx(0.25, abs=0.01)
     assert result.metrics != result.float_metrics
+
+
+@pytest.mark.slow
+def test_a_wake_word_is_heard_three_times_and_never_falsely():
+    result = tinykiln.deploy(
+        needs.corpus() / "models" / "mww_okay_nabu_v2.tflite",
+        frontend="microwakeword",
+        data=needs.corpus() / "audio" / "okay_nabu",
+        board="host",
+        require=["hits==3", "misses==0", "false_accepts==0"],
+    )
+    assert result.failures == ()
+    assert [each.false_alarms > 0 for each in result.scorecard.curve if each.threshold in (0.8, 0.9)] == [
+        True,
+        False,
+    ]

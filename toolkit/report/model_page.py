@@ -97,7 +97,8 @@ def _figures(result: DeployResult | InspectResult | ProfileResult, plan: Inspect
     if isinstance(result, DeployResult):
         matches = f"{result.samples - result.mismatches:,} of {result.samples:,}"
         recording = "As one recording. " * (result.sequence and not result.call_seconds)
-        title = f"{'Calls' if result.stream else 'Samples'} that match"
+        are_calls = result.stream or (result.sequence and result.call_seconds)
+        title = f"{'Calls' if are_calls else 'Samples'} that match"
         share = f"On the board, {units.board_share(result)}. " if result.host else ""
         yield Figure(title, matches, f"{share}{recording}Import: {units.source_check(result)}")
         if host := result.host:

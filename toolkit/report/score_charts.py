@@ -101,7 +101,9 @@ def waveform(trace: "Trace", card: "Scorecard") -> Chart:
     step = (trace.stop - trace.start) / len(trace.scores)
     times = [trace.start + step * (at + 1) for at in range(len(trace.scores))]
     for start, stop, is_hit in trace.events:
-        style, words = ("kept", "An event that was hit") if is_hit else ("missed", "An event that was missed")
+        style, words = (
+            ("heard", "An event that was hit") if is_hit else ("missed", "An event that was missed")
+        )
         chart.add_area([(start, min(stop, trace.stop), low, high)], style, f"{words}, from {start:,.2f} s")
         chart.legend[style] = words
     middle, gain = (low + high) / 2, (high - low) / 2 / (max(trace.amplitudes) or 1)

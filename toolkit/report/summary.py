@@ -72,7 +72,7 @@ def deploy_summary(result: DeployResult) -> list[str]:
     """The first line starts with the verdict."""
     in_ram, in_flash = units.memory_notes(result)
     is_signal = bool(result.call_seconds and result.sequence)
-    compared = "calls after the delay" if result.stream else "calls" if is_signal else "samples"
+    compared = "calls" if is_signal else "calls after the delay" if result.stream else "samples"
     basis = f"{accuracy_basis(result.stream)}, from output {result.accuracy_output!r}"
     per = "Call" if result.stream or is_signal else "Inference"
 

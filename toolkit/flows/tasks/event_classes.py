@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from tinykiln.errors import InputError
 from tinykiln.flows.tasks.listening import ANY_CLASS, LATEST_EXCUSED, LATEST_HIT, Event, Recording
-from tinykiln.formats import SampleSet
+from tinykiln.flows.tasks.task import Trial
 from tinykiln.formats.samples.classes import folded_label, is_positive, listed
 from tinykiln.formats.samples.sample_set import Played
 from tinykiln.frontends.decision import NEVER, Decision
-from tinykiln.graph import Graph
 from tinykiln.metrics import find_classifier
 
 _REFRACTORY_SECONDS = 1.0
@@ -17,11 +16,16 @@ _AROUND_A_POINT = 1.0
 """A label with no length may mark the start of its event or the end."""
 
 
-def plain_rule(graph: Graph, samples: SampleSet) -> Decision:
-    """For a model that has none compiled in."""
+def plain_rule(trial: Trial) -> Decision:
+    """For a model that has none compiled in. Its front end may have thresholds for a stream."""
+    graph, samples, front_end = trial.graph, trial.samples, trial.model.chain and trial.model.chain.front_end
     top1 = find_classifier(graph, 2, samples.options.accuracy_output) or find_classifier(graph, chosen="0")
     assert top1
     size, names = math.prod(graph.outputs[top1.output].shape), samples.options.labels or ()
+    refractory = round(_REFRACTORY_SECONDS / samples.played[0].step)
+    given = front_end.rule.threshold if front_end and front_end.rule else None
+    if isinstance(given, tuple) and len(given) == size:
+        return Decision(given, refractory=refractory, output=top1.output)
     marks = (mark.label for each in samples.played for mark in each.marks or ())
     written = {folded_label(label) for label in (*marks, *(each.label or "" for each in samples.played))}
     named = [
@@ -35,9 +39,7 @@ def plain_rule(graph: Graph, samples: SampleSet) -> Decision:
             "Give a decision rule with --threshold, or use the names of the events in --labels.",
         )
     thresholds = tuple(top1.threshold if at in wanted else NEVER for at in range(size))
-    return Decision(
-        thresholds, refractory=round(_REFRACTORY_SECONDS / samples.played[0].step), output=top1.output
-    )
+    return Decision(thresholds, refractory=refractory, output=top1.output)
 
 
 class EventClasses:

@@ -50,7 +50,7 @@ class Events(Task):
         samples, played = trial.samples, trial.samples.played
         if not played:
             raise InputError("--task events needs recordings.", "Give --data WAV or FLAC files.")
-        rule = trial.model.decision or plain_rule(trial.graph, samples)
+        rule = trial.model.decision or plain_rule(trial)
         if rule.output >= len(trial.graph.outputs):
             return None
         is_labelled = any(each.marks is not None or each.label is not None for each in played)
