@@ -21,6 +21,7 @@ from tinykiln.ops.mixed import MixedDense
 from tinykiln.ops.movement import Concatenation, Pad, Reshape, Slice, Transpose
 from tinykiln.ops.pool import Pool
 from tinykiln.ops.products import BatchMatMul
+from tinykiln.ops.recurrences import Cycle
 from tinykiln.ops.reduction import ReduceProd, Reduction
 from tinykiln.ops.softmax import Exponential
 from tinykiln.ops.variants import Variant
@@ -33,9 +34,13 @@ Stacks = dict[Output, Array]
 
 
 def stack_size(graph: Graph) -> int:
-    """How many samples to take at once, so that a layer's arrays stay in the processor's cache."""
+    """How many samples to take at once, so that a layer's arrays stay in the processor's cache.
+
+    A stream has many small layers, whose cost for each stack counts for more than its largest one.
+    """
     sizes = [1, *(math.prod(x.shape) for node in graph.nodes for x in node.outputs if not x.is_constant)]
-    return max(1, min(_CACHED_ELEMENTS // max(sizes), _HELD_ELEMENTS // sum(sizes), _MOST_SAMPLES))
+    cached = _CACHED_ELEMENTS * len(sizes) // sum(sizes) if graph.updates else _CACHED_ELEMENTS // max(sizes)
+    return max(1, min(cached, _HELD_ELEMENTS // sum(sizes), _MOST_SAMPLES))
 
 
 def stacks_of(samples: Iterable[Sequence[Array]], size: int) -> Iterator[list[Array]]:
@@ -80,9 +85,11 @@ def trace_stacked(
         if len(ops) == left:
             waiting = (_needed_by(x, updates, values) for x in updates if x not in values)
             cycle = min(waiting, key=len)
-            values |= _in_turn(
-                {node: ops.pop(node) for node in list(ops) if node in cycle}, values, before, count
+            found = _recurrence(
+                {node: op for node, op in ops.items() if node in cycle}, values, before, count
             )
+            values |= found
+            ops = {node: op for node, op in ops.items() if node.output not in found}
     if state is not None:
         state |= {variable: values[new][-1] for variable, new in updates.items()}
     return values
@@ -98,11 +105,21 @@ def _needed_by(variable: Output, updates: dict[Output, Output], known: Stacks) -
     return found
 
 
-def _in_turn(ops: dict[Node, Op], known: Stacks, before: Stacks, count: int) -> Stacks:
-    """For a recurrence, in which each sample needs the last one's result."""
+def _recurrence(ops: dict[Node, Op], known: Stacks, before: Stacks, count: int) -> Stacks:
+    """Each sample needs the last one's result. It gives at least the variables' stacks."""
+    given = {x: repeated(known[x], count) for node in ops for x in node.inputs if x in known}
+    variable, *others = (node.output for node in ops if node.output in before)
+    if not others:
+        layers = {node: op for node, op in ops.items() if node.inputs}
+        stack = Cycle(variable, layers, given, before[variable], count).solved(evaluate_stacked)
+        if stack is not None:
+            return {variable: stack}
+    return _in_turn(ops, given, before, count)
+
+
+def _in_turn(ops: dict[Node, Op], given: Stacks, before: Stacks, count: int) -> Stacks:
     rows: dict[Output, list[Array]] = {x: [] for node in ops for x in node.outputs}
     made = list(rows)
-    given = {x: repeated(known[x], count) for node in ops for x in node.inputs if x in known}
     rows |= {x: [stack[at, ...] for at in range(count)] for x, stack in given.items()}
     carried = [(rows[x], rows[x.node.graph.updates[x]], before[x]) for x in made if x in before]
     steps = [
