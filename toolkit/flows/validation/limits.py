@@ -13,7 +13,7 @@ from tinykiln.graph import Graph
 from tinykiln.ops.loop import Loop, all_nodes
 
 
-def check_limits(limits: LimitArgs, dut: Dut, *, has_data: bool = True, has_labels: bool = False) -> None:
+def check_limits(limits: LimitArgs, dut: Dut, *, has_data: bool = True) -> None:
     if limits.require and not has_data:
         raise InputError("--require needs --data, for the board to be scored on.", ADD_LABELS)
     if limits.max_latency is not None:
