@@ -20,6 +20,8 @@ from tinykiln.boards import find_board
 from tinykiln.cli import main
 from tinykiln.cli.commands import app
 from tinykiln.cli.project import Invocation, add_projects
+from tinykiln.flows.results import NOT_IN_JSON
+from tinykiln.metrics import Scorecard
 from tinykiln.quantize.advice import Advice
 from tinykiln.quantize.diagnosis import LayerError
 from tinykiln.quantize.outcome import OutputError
@@ -35,6 +37,9 @@ IMPORTED_LATE = PUBLIC | {
     kind.__name__: kind for kind in (Advice, CpuLayer, LayerError, NpuRegion, OutputError, Tuning)
 }
 IMPORTED_LATE["Region"] = object  # whose fields are not public
+IMPORTED_LATE["Scorecard"] = dataclasses.make_dataclass(
+    "Scorecard", [(x.name, x.type) for x in dataclasses.fields(Scorecard) if x.name not in NOT_IN_JSON]
+)
 
 
 def text(path):
