@@ -55,18 +55,18 @@ def train(rng: np.random.Generator) -> onnx.ModelProto:
     return model
 
 
-def write_recording(name: str, kinds: list[str], rng: np.random.Generator) -> Events:
+def write_recording(name: str, kinds: list[str], rng: np.random.Generator, silence: int = 0) -> Events:
     sound, events = record(kinds, rng)
     with wave.open(str(HERE / name), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
-        file.writeframes(sound.astype("<i2").tobytes())
+        file.writeframes(np.pad(sound, (0, silence)).astype("<i2").tobytes())
     return events
 
 
 if __name__ == "__main__":
     generator = np.random.default_rng(0)
     onnx.save(train(generator), HERE / "whistle.onnx")
-    write_recording("calibration.wav", list(CLASSES), generator)
+    write_recording("calibration.wav", list(CLASSES), generator, silence=RATE // 2)
     marks = write_recording("recording.wav", ["up", "background", "down", "up"], generator)
     lines = (f"{start:.3f}\t{end:.3f}\t{kind}\n" for start, end, kind in marks)
     (HERE / "recording.txt").write_text("".join(lines), newline="\n")
