@@ -14,6 +14,9 @@ from support import needs
 from tinykiln import ops
 from tinykiln.cli import main
 from tinykiln.errors import InputError
+from tinykiln.flows.dataset import load_dataset
+from tinykiln.flows.model import load_model_file
+from tinykiln.flows.options import Options
 from tinykiln.flows.tasks.anomaly import Anomaly
 from tinykiln.flows.tasks.classify import Classify
 from tinykiln.flows.tasks.events import Events
@@ -242,3 +245,25 @@ def test_a_wake_word_is_heard_three_times_and_never_falsely():
         True,
         False,
     ]
+
+
+def test_a_chain_is_scored_only_on_whole_windows_with_one_label():
+    folder = needs.CHECKOUT / "examples" / "motion"
+    options = Options.parse("deploy", {"stream": 2, "threshold": 0.7})
+    model = load_model_file(folder / "motion.onnx", options)
+    data = load_dataset(model, options, folder / "recording.csv")
+    labels, window = data.samples.labels, model.timing.window
+    whole = [at for at in range(window - 1, len(labels)) if len(set(labels[at - window + 1 : at + 1])) == 1]
+    assert data.task(model).calls.tolist() == whole
+    assert 0 < len(whole) < len(labels)
+
+
+def test_the_silence_around_a_recording_is_neither_calibrated_on_nor_warned_of(loudness):
+    for name in ("talk.wav", "quiet.flac"):
+        sound, rate = soundfile.read(loudness[1] / name)
+        soundfile.write(loudness[1] / name, 0.7 + sound / 9, rate)
+    result = tinykiln.quantize_model(
+        loudness[0], calibration=loudness[1], data=loudness[1], sample_rate=8000, hop=800
+    )
+    assert (result.calibration_samples, result.samples) == (150, 190)
+    assert [each for each in result.warnings if "calibrated range" in each] == []

@@ -72,9 +72,8 @@ def deploy_summary(result: DeployResult) -> list[str]:
     """The first line starts with the verdict."""
     in_ram, in_flash = units.memory_notes(result)
     is_signal = bool(result.call_seconds and result.sequence)
-    compared = "calls" if is_signal else "calls after the delay" if result.stream else "samples"
+    compared, per = ("calls", "Call") if result.stream or is_signal else ("samples", "Inference")
     basis = f"{accuracy_basis(result.stream)}, from output {result.accuracy_output!r}"
-    per = "Call" if result.stream or is_signal else "Inference"
 
     def matches(run: DeployResult | HostScore) -> str:
         return f"{run.samples - run.mismatches:,} of {run.samples:,} {compared} match the reference"

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tinykiln.errors import InputError
@@ -80,15 +81,16 @@ class Evaluation:
         )
         """With the calibration data's order of columns, so that those of `data` are matched by name."""
         self.raw_data = None if data is None else checked_samples(data, edges, self.options, count)
-        self.calibration = typical.converted(model.network_inputs) if typical and model.signal else typical
+        typical = typical.converted(model.network_inputs) if typical and model.signal else typical
+        self.calibration = typical.heard() if typical else None
         self.data = self.raw_data and (
             self.raw_data.converted(model.network_inputs) if takes_calls else self.raw_data
         )
-        samples = self.data or self.calibration
+        samples = self.data or typical
         if samples is None:
             raise InputError("There are no samples to measure on.", "Give --data or --calibration.")
         self.samples = samples
-        has_recordings = any(each.are_recordings for each in (self.calibration, self.data) if each)
+        has_recordings = any(each.are_recordings for each in (typical, self.data) if each)
         self.sequence = (
             asked.samples.sequence or model.is_continuous or (has_recordings and bool(imported.updates))
         )
@@ -174,8 +176,14 @@ class Evaluation:
                 report("Comparing with the float model", done, len(samples))
                 yield sample
 
-        outcome, (before, after) = self._scored(candidate.graph, counted(), coverage.add)
-        strays = coverage.warnings(samples) if self.data or compared else []
+        are_heard = iter(samples.is_heard)
+
+        def cover(*batches: Sequence[Array]) -> None:
+            if (kept := np.fromiter(are_heard, bool, len(batches[0][0]))).any():
+                coverage.add(*([x[kept] for x in each] for each in batches))
+
+        outcome, (before, after) = self._scored(candidate.graph, counted(), cover)
+        strays = coverage.warnings(samples.heard()) if self.data or compared else []
         part = coverage.weakest_part(candidate.graph, centred=not self.data or bool(strays))
         failures = tuple(drop_failures(before, after, self.max_drop))
         return QuantizeResult(
@@ -187,8 +195,8 @@ class Evaluation:
             calibration_samples=len(self.calibration) if self.calibration else None,
             evaluated_on="data" if self.data else "calibration",
             samples=outcome.samples,
-            float_accuracy=outcome.float_accuracy,
-            accuracy=outcome.accuracy,
+            float_accuracy=before.figures.get("accuracy") if before else None,
+            accuracy=after.figures.get("accuracy") if after else None,
             float_metrics=before.metrics if before else {},
             metrics=after.metrics if after else {},
             float_scorecard=before,
@@ -204,7 +212,7 @@ class Evaluation:
             worst_layers=tuple(candidate.worst_layers),
             layers=tuple(candidate.layers),
             labels=self.label_names,
-            confusion=outcome.confusion,
+            confusion=(after and after.confusion) or outcome.confusion,
             changed=tuple(
                 ChangedClass(name=samples.name_of(each.index), **asdict(each)) for each in outcome.changed
             ),

@@ -53,10 +53,9 @@ class Anomaly(BlockTask):
                 "--task anomaly needs an output that is one score, or that gives the input back.",
                 "Name it with --accuracy-output. With a front end, add --anomaly-score.",
             )
-        rule, signal = trial.model.decision, trial.model.signal
+        rule = trial.model.decision
         threshold = rule.thresholds[0] if rule and rule.output in (at, trial.model.anomaly_output) else None
-        spans = trial.spans(signal.warm_up if signal else 0)
-        return cls(at, trial.graph.outputs[at], spans, _anomalous(trial), threshold)
+        return cls(at, trial.graph.outputs[at], trial.spans, _anomalous(trial), threshold)
 
     @property
     def output_name(self) -> str:

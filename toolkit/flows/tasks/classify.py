@@ -39,11 +39,11 @@ class Classify(BlockTask):
         if not (top1 and trial.labels):
             raise InputError("--task classify needs labels.", ADD_LABELS)
         if samples.labels is not None:
-            return cls(top1, samples.labels, samples.label_names)
+            return cls(top1, samples.labels[trial.calls], samples.label_names, trial.calls)
         numbers, names = number_classes(
             trial.labels, (), top1.classes, samples.options.labels, lambda at: samples.played[at].name
         )
-        return cls(top1, numbers, names, trial.spans().stops - 1)
+        return cls(top1, numbers, names, trial.spans.stops - 1)
 
     @property
     def output_name(self) -> str:

@@ -42,6 +42,8 @@ class Regress(BlockTask):
             raise InputError(
                 "--task regress needs real values as labels.", "Give y in an .npz, or a label column."
             )
+        if trial.warm_up:
+            targets = np.where(np.isin(np.arange(len(targets)), trial.calls)[:, None], targets, np.nan)
         choices = [*((at,) for at in range(len(sizes))), tuple(range(len(sizes)))]
         if options.accuracy_output:
             choices = [(output_position(trial.graph, options.accuracy_output),)]

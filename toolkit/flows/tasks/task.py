@@ -36,10 +36,10 @@ class Trial:
 
     @cached_property
     def labels(self) -> list[str]:
-        """As they are written: one for each recording that was played, or else for each sample."""
+        """As they are written: one for each recording that was played, or else for each of `calls`."""
         samples = self.samples
         if not samples.played:
-            return samples.written_labels[: len(samples)] if samples.is_labelled else []
+            return [samples.written_labels[at] for at in self.calls.tolist()] if samples.is_labelled else []
         found = [each.label for each in samples.played if each.label is not None]
         if found and (bare := next((each for each in samples.played if each.label is None), None)):
             raise InputError(
@@ -49,16 +49,39 @@ class Trial:
         return found
 
     @property
+    def warm_up(self) -> int:
+        """How many calls before it a call's result depends on."""
+        return self.model.joined.warm_up if self.model.joined and self.model.is_continuous else 0
+
+    @cached_property
+    def calls(self) -> Array:
+        """Those that are scored: their window lies within one recording, and has one label."""
+        samples, calls = self.samples, np.arange(len(self.samples))
+        if not self.warm_up:
+            return calls
+        is_first = np.isin(calls, np.cumsum([0, *map(len, samples.recordings)]))
+        if samples.is_labelled:
+            labels = np.array(samples.written_labels[: len(samples)])
+            is_first[1:] |= labels[1:] != labels[:-1]
+        if not len(calls := calls[calls - np.maximum.accumulate(calls * is_first) >= self.warm_up]):
+            raise InputError(
+                f"No result can be scored, as each needs {self.warm_up + 1:,} calls in a row with one label.",
+                "Give longer recordings, or pass --labels none.",
+            )
+        return calls
+
+    @property
     def output_sizes(self) -> list[int]:
         """Of the network's own outputs."""
         return [math.prod(x.shape) for x in self.graph.outputs[: len(self.model.opened.graph.outputs)]]
 
-    def spans(self, warm_up: int = 0) -> "Spans":
+    @property
+    def spans(self) -> "Spans":
         """For each of `labels`."""
         if not self.samples.played:
-            return Spans.one_call_each(len(self.samples))
+            return Spans(self.calls, self.calls + 1)
         stops = np.cumsum([len(each) for each in self.samples.recordings])
-        return Spans(np.minimum(np.append(0, stops[:-1]) + warm_up, stops - 1), stops)
+        return Spans(np.minimum(np.append(0, stops[:-1]) + self.warm_up, stops - 1), stops)
 
 
 class Tally(Protocol):
@@ -156,10 +179,6 @@ class Spans:
         spans = np.searchsorted(self.starts, calls, "right") - 1
         counts = (spans >= 0) & (calls < self.stops[spans])
         return counts, spans[counts]
-
-    @staticmethod
-    def one_call_each(count: int) -> "Spans":
-        return Spans(np.arange(count), np.arange(count) + 1)
 
 
 def as_rows(calls: Array) -> Array:

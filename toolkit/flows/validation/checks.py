@@ -85,6 +85,8 @@ class SampleCheck:
     """The user gave no samples."""
     played: Sequence[Played] = ()
     """For each recording, if the calls are audio."""
+    warm_up: int = 0
+    """The calls after a reset until a chain's results are valid."""
 
     @property
     def until_first_result(self) -> Sequence[Sample]:
@@ -101,8 +103,8 @@ class SampleCheck:
         return self.calls.numbers if isinstance(self.calls, ChosenSamples) else range(len(self.calls))
 
     def limited(self, count: int) -> "SampleCheck":
-        """To so many samples, which are not scored. It is itself if it has no more."""
-        if count >= len(self.calls):
+        """To so many valid samples, which are not scored. It is itself if it has no more."""
+        if (count := count + self.warm_up) >= len(self.calls):
             return self
         numbers = np.linspace(0, len(self.calls) - 1, count).round().astype(int).tolist()
         if not self.is_spread:  # The silence before a recording would prove little.
@@ -165,4 +167,7 @@ def plan_check(model: Model, data: Dataset, *, needs_accuracy: bool = False) -> 
         seeded = default_samples(graph, data.count or model.default_calls)
         return SampleCheck(graph, seeded, data.sequence, is_default=True)
     calls = QuantizedSamples(data.samples, graph) if model.quantization and not model.signal else data.samples
-    return SampleCheck(graph, calls, data.sequence, data.task(model), played=data.samples.played)
+    warm_up = model.joined.warm_up if model.joined and model.is_continuous else 0
+    return SampleCheck(
+        graph, calls, data.sequence, data.task(model), played=data.samples.played, warm_up=warm_up
+    )

@@ -136,6 +136,24 @@ class SampleSet:
         """With the same labels and names, but other values, such as the features of a front end."""
         return _Converted(self, conversion)
 
+    @cached_property
+    def is_heard(self) -> Array:
+        """For each sample, whether it is free of the silence around a recording, and of that of a reset."""
+        if not self.played:
+            return np.ones(len(self), bool)
+        parts, warm_up = [], self.options.intake.warm_up if self.options.intake else 0
+        for each, count in zip(self.played, map(len, self.recordings), strict=True):
+            calls, stop = (
+                np.arange(count),
+                min(count, each.lead + max(1, int(each.seconds / each.step + 1e-6))),
+            )
+            parts.append((min(each.lead + warm_up, stop - 1) <= calls) & (calls < stop))
+        return np.concatenate(parts)
+
+    def heard(self) -> "SampleSet":
+        """Only those."""
+        return _Chosen(self, np.flatnonzero(self.is_heard)) if self.played else self
+
     def _part(self, files: Sequence[SampleFile], limit: int) -> "SampleSet":
         return SampleSet(self._path, files, self._graph, self.options, limit)
 
@@ -280,6 +298,28 @@ class SampleSet:
                     where = file.place(index) if file.place else "it"
                     raise InputError(f"{where} holds NaN or infinity", "Mend or remove that sample.")
                 yield raw, used, stored
+
+
+class _Chosen(SampleSet):
+    """Some calls of recordings, as plain samples with no labels."""
+
+    def __init__(self, whole: SampleSet, numbers: Array) -> None:
+        super().__init__(whole._path, whole._files, whole._graph, whole.options, len(numbers))
+        self._whole, self._numbers, self.played, self.recordings = whole, numbers, (), [self]
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        is_chosen = np.bincount(self._numbers, minlength=len(self._whole))
+        return itertools.compress(self._whole, is_chosen)
+
+    def name_of(self, index: int) -> str:
+        return self._whole.name_of(int(self._numbers[index]))
+
+    def _part(self, files: Sequence[SampleFile], limit: int) -> SampleSet:
+        return _Chosen(self._whole, self._numbers[:limit])
+
+    @property
+    def is_audio(self) -> bool:
+        return False
 
 
 class _Converted(SampleSet):
