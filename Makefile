@@ -4,6 +4,9 @@ BIN := $(CURDIR)/.venv/bin
 DEBIAN_PACKAGES := gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm chromium cmake clang lld
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -n)
 
+# The tests start many interpreters, each of which would compile all of tinykiln again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo docs test test-boards test-wheel quick lint oracle renode rp2040js system-packages
 
 demo: .venv/.installed

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tinykiln.boards.files import find_board, list_boards
+from tinykiln.boards.files import find_board, find_chip, list_boards
 
 if TYPE_CHECKING:
     from tinykiln.boards.board import Board, BoardNpu
@@ -16,4 +16,4 @@ else:
         return getattr(import_module("tinykiln.boards.board"), name)
 
 
-__all__ = ["Board", "BoardNpu", "find_board", "list_boards"]
+__all__ = ["Board", "BoardNpu", "find_board", "find_chip", "list_boards"]

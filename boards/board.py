@@ -14,7 +14,7 @@ from tinykiln.cores import PORTABLE, FlashTiming, find_core
 
 DRIVERS = FOLDER / "drivers"
 HEADERS = FOLDER / "include"
-CUSTOM = "custom"
+CUSTOM, GENERIC = "custom", "generic"
 EMULATOR_DRIVERS = {
     "virtual": ("unicorn", []),
     "host": ("host", []),
@@ -191,6 +191,8 @@ class Driver(TomlTable):
 class PyocdFlasher(TomlTable):
     kind: Literal["pyocd"]
     target: Word
+    pack: Path | None = None
+    """A CMSIS pack that has the target."""
     chip_id: Unsigned | None = None
     """What the chip's id register reads, if that is not what the target implies."""
 
@@ -263,10 +265,13 @@ class Board(TomlTable):
     description: Line = ""
     tested: Line = "Not tested."
     cpu: str
+    fpu: bool = True
+    """False for a chip whose core was built without the FPU that it usually has."""
     clock_hz: Annotated[int, Field(gt=0)] | None = None
     flash: Flash
     ram: MemoryRange
     vector_table: Address | None = None
+    boot_header: Literal["blank", "kinetis", "lpc", "rp2350"] | None = None
     npu: BoardNpu | None = None
     driver: Driver
     emulator: Annotated[Unicorn | Qemu | Host, Field(discriminator="kind")] | None = None
@@ -275,6 +280,7 @@ class Board(TomlTable):
         Annotated[PyocdFlasher | DriveFlasher | CommandFlasher | ManualFlasher, Field(discriminator="kind")]
         | None
     ) = None
+    link: Literal["serial", "probe"] = "serial"
     usb: list[UsbId] = []
     """The ids that its serial port may have."""
     baud: Baud = 115_200
@@ -319,6 +325,11 @@ class Board(TomlTable):
         return [
             NpuWindow.model_construct(origin=each.origin, size=each.size) for each in self.memories.values()
         ]
+
+    @property
+    def is_on_reset_clock(self) -> bool:
+        """A C file of the user's may set up another."""
+        return self.driver.name == GENERIC and not self.driver.file
 
     @property
     def has_stand_in(self) -> bool:
@@ -368,7 +379,7 @@ class Board(TomlTable):
         if self.driver.for_silicon:
             if kind == "unicorn":
                 raise ValueError("a unicorn board needs the driver 'virtual', defining nothing")
-            if self.clock_hz is None and self.driver.name != CUSTOM:
+            if self.clock_hz is None and self.driver.name not in (CUSTOM, GENERIC):
                 raise ValueError(f"the driver {self.driver.name!r} needs the key 'clock_hz'")
             return self
         if kind is None:
@@ -385,4 +396,14 @@ class Board(TomlTable):
             raise ValueError("the key 'flasher' is missing")
         if self.fast_baud is not None and self.fast_baud < self.baud:
             raise ValueError("fast_baud must not be below baud")
+        return self
+
+    @model_validator(mode="after")
+    def _check_link(self) -> Self:
+        if self.link == "probe" and not isinstance(self.flasher, PyocdFlasher):
+            raise ValueError('the link "probe" needs a flasher of the kind "pyocd", which names the chip')
+        if self.link == "probe" and self.emulator:
+            raise ValueError('an emulator has no debug port, so its link cannot be "probe"')
+        if self.link == "serial" and self.driver.name == GENERIC and not self.driver.file:
+            raise ValueError(f'the driver "{GENERIC}" has no UART, so it needs link = "probe" or a C file')
         return self

@@ -12,6 +12,7 @@ from tinykiln.errors import InputError
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
+    from tinykiln.boards.any_chip import ChipCore
     from tinykiln.boards.board import Board
 
 FORMAT = 1
@@ -51,6 +52,13 @@ def find_board(board: "Board | str | os.PathLike[str]") -> "Board":
     raise _unknown(str(board), _built_in(), ", or give the path of a board.toml")
 
 
+def find_chip(name: str, cpu: "str | ChipCore | None" = None, pack: Path | None = None) -> "Board":
+    """A bare chip that pyOCD knows, as a board whose link is the debug probe."""
+    from tinykiln.boards.any_chip import chip_keys
+
+    return _validated(chip_keys(name, cpu, pack), name)
+
+
 def _built_in() -> dict[str, Path]:
     paths = {path.parent.name: path for path in FOLDER.glob(f"*/{FILE_NAME}")}
     by_family = sorted(paths, key=lambda name: (name.partition("-")[0], len(name), name))
@@ -74,14 +82,18 @@ def _unknown(name: str, known: dict[str, Path], alternative: str) -> InputError:
 
 
 def _load(path: Path) -> "Board":
+    keys = _read_keys(path)
+    name = path.resolve().parent.name if path.name.lower() == FILE_NAME else path.stem
+    return _validated({"name": name[:64] or "board"} | keys, path)
+
+
+def _validated(keys: dict[str, Any], path: Path | str) -> "Board":
     from pydantic import ValidationError
 
     from tinykiln.boards.board import Board
 
-    keys = _read_keys(path)
-    name = path.resolve().parent.name if path.name.lower() == FILE_NAME else path.stem
     try:
-        return Board.model_validate({"name": name[:64] or "board"} | keys)
+        return Board.model_validate(keys)
     except ValidationError as error:
         faults = "; ".join(_describe(fault) for fault in error.errors())
         raise InputError(f"{path}: {faults}.", KEYS_REMEDY) from None
@@ -95,17 +107,34 @@ def _read_keys(path: Path) -> dict[str, Any]:
     if version != FORMAT:
         message = f"{path} has format {version!r}, and this tinykiln reads format {FORMAT}."
         raise InputError(message, "Correct the number, which takes no quotes, or upgrade tinykiln.")
-    for name, key in (("driver", "file"), ("npu", "vela_config")):
+    for name, key in (("driver", "file"), ("npu", "vela_config"), ("flasher", "pack")):
         if isinstance(table := keys.get(name), dict) and isinstance(table.get(key), str):
             table[key] = path.absolute().parent / table[key]
     if "extends" not in keys:
         return keys
     parent = _spelling(str(keys.pop("extends")))
     parents = _built_in() | _chips()
-    if parent not in parents:
-        raise _unknown(parent, parents, f" for `extends` in {path}")
-    inherited = _read_keys(parents[parent]) | {"tested": f"Not tested. It extends {parent}."}
-    return _merged(inherited, keys)
+    inherited = _read_keys(parents[parent]) if parent in parents else _bare_chip(parent, keys)
+    if inherited is None:
+        raise _unknown(parent, parents, f", or a chip that pyOCD knows, for `extends` in {path}")
+    return _merged(inherited | {"tested": f"Not tested. It extends {parent}."}, keys)
+
+
+def _bare_chip(name: str, keys: dict[str, Any]) -> dict[str, Any] | None:
+    from tinykiln.boards.any_chip import UnknownCoreError, chip_keys
+    from tinykiln.boards.targets import UnknownChipError
+
+    cpu, flasher = keys.get("cpu"), keys.get("flasher")
+    pack = flasher.get("pack") if isinstance(flasher, dict) else None
+    try:
+        found = chip_keys(
+            name, cpu if isinstance(cpu, str) else None, pack if isinstance(pack, Path) else None
+        )
+    except UnknownChipError:
+        return None
+    except UnknownCoreError as error:
+        raise InputError(error.message, 'Name it in the board file, as in cpu = "cortex-m4".') from None
+    return {key: value for key, value in found.items() if key not in ("name", "description")}
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any], table: str = "") -> dict[str, Any]:

@@ -13,8 +13,9 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import Symbol, SymbolTableSection
 
 from tinykiln.boards import Board
-from tinykiln.boards.board import HEADERS
-from tinykiln.firmware.boot_stage import with_boot_checksum
+from tinykiln.boards.board import GENERIC, HEADERS
+from tinykiln.errors import InputError
+from tinykiln.firmware.boot_header import HEADER_SIZE, with_boot_header
 from tinykiln.firmware.diagnosis import check_driver, check_hooks
 from tinykiln.firmware.fit import check_fit
 from tinykiln.firmware.host import host_image
@@ -30,6 +31,8 @@ AGENT_STACK = 288
 """The agent's frames under the model's, a compiler helper's above them, and an exception frame."""
 FAULT_STACK = 192
 TRACE_STACK = 128
+TICK_STACK = 112
+"""An exception frame with the FPU's registers, for the driver that counts cycles by interrupt."""
 C_FLAGS = [
     *("-std=c11", "-Os", "-Wall", "-Wextra", "-Werror", "-ffreestanding", "-fno-builtin"),
     "-g",  # without it, zig strips the symbols too
@@ -49,7 +52,10 @@ def link_image(library: Library, board: Board, traced: bool = False) -> Image:
     if board.is_host:
         return host_image(library, board)
     check_npu(library, board)
-    stack = -(-(library.stack + AGENT_STACK + traced * TRACE_STACK) // 8) * 8
+    if library.float_abi and not board.fpu:
+        raise InputError(f"{board.name} has no FPU, which the library uses.", "Give --float-abi soft.")
+    extra = traced * TRACE_STACK + (board.driver.name == GENERIC) * TICK_STACK
+    stack = -(-(library.stack + AGENT_STACK + extra) // 8) * 8
     layer_counters = layer_counter_offsets(library) if traced else None
     with tempfile.TemporaryDirectory(prefix="tinykiln-") as folder:
         elf = _link(library, board, stack, layer_counters, Path(folder))
@@ -69,9 +75,11 @@ def _link(library: Library, board: Board, stack: int, layer_counters: range | No
         arena=arena,
         stack=stack,
         fault_stack=FAULT_STACK,
+        header=HEADER_SIZE if board.boot_header else 0,
         alignment=library.alignment,
     )
-    sources = [ARCH / "startup.c", SOURCES / "agent.c", SOURCES / "memory.c"]
+    agent = "probe_agent.c" if board.link == "probe" else "agent.c"
+    sources = [ARCH / "startup.c", SOURCES / agent, SOURCES / "memory.c"]
     if board.driver.file:
         check_hooks(board.driver.file, [HEADERS, SOURCES])
     if board.driver.for_silicon:
@@ -120,7 +128,7 @@ def _link(library: Library, board: Board, stack: int, layer_counters: range | No
         except RuntimeError as error:
             check_driver(board, str(error), has_helpers=True)
             raise
-    return with_boot_checksum((folder / "firmware.elf").read_bytes())
+    return with_boot_header((folder / "firmware.elf").read_bytes(), board)
 
 
 def _without_folders(board: Board) -> list[str]:
@@ -134,8 +142,11 @@ def _without_folders(board: Board) -> list[str]:
 
 
 def _board_macros(board: Board) -> dict[str, int]:
-    rates = {"CLOCK_HZ": board.clock_hz, "BAUD": board.baud, "FAST_BAUD": board.fast_baud or board.baud}
-    return {name: rate for name, rate in rates.items() if rate} | board.driver.defines
+    by_probe = board.link == "probe"
+    fast_baud = None if by_probe else board.fast_baud
+    macros = {"CLOCK_HZ": board.clock_hz, "BAUD": board.baud, "FAST_BAUD": fast_baud or board.baud}
+    macros["KILN_PROBE_LINK"] = int(by_probe)
+    return {name: value for name, value in macros.items() if value} | board.driver.defines
 
 
 def _read_image(linked: bytes, library: Library, board: Board) -> Image:
@@ -158,6 +169,7 @@ def _read_image(linked: bytes, library: Library, board: Board) -> Image:
     )
     objects = {"arena": address["kiln_arena"], "state": address.get("kiln_state", 0)}
     objects["constants"] = address.get(f"{library.name}_constants", 0)
+    objects |= {"rtt": address["kiln_rtt"]} if board.link == "probe" else {}
     return Image(
         flash=Segment(board.flash.origin, head + contents[".text"] + contents.get(".data", b"")),
         vectors=None if boots_from_flash else vectors,
@@ -169,6 +181,7 @@ def _read_image(linked: bytes, library: Library, board: Board) -> Image:
         objects=objects | ({"npu": board.npu.base} if board.npu and library.npu else {}),
         elf=linked,
         npu=library.npu.name if library.npu else None,
+        uses_fpu=library.float_abi is not None,
     )
 
 

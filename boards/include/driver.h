@@ -7,6 +7,9 @@
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 
+/* Optional: the first thing after a reset, for a watchdog that cannot wait. Variables have no values yet. */
+void kiln_leave_reset(void);
+
 /* Set up clocks, pins and the UART, at BAUD. Interrupts are masked, and stay so. */
 void kiln_start_board(void);
 
@@ -20,6 +23,9 @@ void kiln_set_baud(uint32_t baud);
  * before each counted run. It may zero the count, and returns false if the chip cannot count. */
 bool kiln_start_cycles(void);
 uint64_t kiln_read_cycles(void);
+
+/* Optional: SysTick's handler, for a counter that unmasks interrupts to use it. */
+void kiln_on_tick(void);
 
 /* Zero and start the 32-bit counter of the DWT, which Armv6-M lacks. */
 bool kiln_start_dwt(void);

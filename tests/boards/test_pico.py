@@ -8,7 +8,7 @@ from support.bare_chip import BareChip
 from support.flashed import assert_passes_without_figures, example_image
 from support.handmade import image
 from tinykiln.boards import find_board
-from tinykiln.firmware.boot_stage import rom_checksum
+from tinykiln.firmware.boot_header import rom_checksum
 
 SYST_CVR, TIMEHR, TIMELR, XIP_CTR_ACC = 0xE000_E018, 0x4005_4008, 0x4005_400C, 0x1400_0010
 

@@ -109,7 +109,7 @@ def test_deploy_to_board_takes_the_deploy_table(given):
         ("max-rom=1", "Did you mean max-ram?"),
         ("[compile]\noptimise='ram'", "Did you mean optimize?"),
         ("[deplyo]", "Did you mean deploy?"),
-        ("[deploy]\ncpu='m4'", "no option of `tinykiln deploy`"),
+        ("[deploy]\nagent=true", "no option of `tinykiln deploy`"),
         ("deploy=1", "must be a table"),
         ("samples='8'", "a whole number"),
         ("samples=true", "a whole number"),

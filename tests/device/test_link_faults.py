@@ -1,5 +1,6 @@
 """The host's link and flows against the real agent, over a wire that misbehaves. No real time passes."""
 
+import functools
 import itertools
 import random
 import subprocess
@@ -10,12 +11,11 @@ import numpy as np
 import pytest
 
 from support import cores
-from support.wire import BANNER, CYCLES, FAST, SIZE, SLOW, Wire, build_for_host, load_board
+from support.wire import BANNER, CYCLES, FAST, SIZE, SLOW, DebugPort, Wire, build_for_host, load_board
 from tinykiln import BoardError
 from tinykiln.device.protocol import link
 from tinykiln.device.protocol.agent import Agent
 from tinykiln.device.protocol.frames import END, Command
-from tinykiln.device.transport.serial import SerialTransport
 from tinykiln.flows.validation.running import measure_sample
 from tinykiln.graph import ElementType, TensorType
 from tinykiln.targets.library import IoTensor
@@ -29,13 +29,20 @@ def board(tmp_path_factory):
     return load_board(tmp_path_factory.mktemp("agent"))
 
 
+@pytest.fixture(scope="module", params=["serial", "probe"])
+def new_wire(request, board, tmp_path_factory):
+    if request.param == "serial":
+        return functools.partial(Wire, board)
+    return functools.partial(DebugPort, load_board(tmp_path_factory.mktemp("agent"), "-DRTT"))
+
+
 @pytest.fixture(autouse=True)
 def sequence_numbers_wrap(monkeypatch):
     monkeypatch.setattr(link.secrets, "randbelow", lambda limit: limit - 9)
 
 
 def agent_on(wire):
-    return Agent(link.Link(SerialTransport(wire), clock=lambda: wire.now))
+    return Agent(wire.link())
 
 
 def run_samples(wire, count=2):
@@ -71,9 +78,9 @@ def spoil(kind, wire, data, rng):
 RECOVERABLE = ["drop", "flip", "repeat", "noise", "delay", "reset"]
 
 
-def faulty_wire(board, rng, choose):
+def faulty_wire(new_wire, rng, choose):
     """`choose` gives the kind of fault for the frame with that number, or None."""
-    wire = Wire(board, fast=rng.choice([0, FAST]), run_seconds=rng.choice([0.01, 3, 8]))
+    wire = new_wire(fast=rng.choice([0, FAST]), run_seconds=rng.choice([0.01, 3, 8]))
     wire.faults, numbers = Counter(), itertools.count()
 
     def disturb(_direction, data):
@@ -87,20 +94,20 @@ def faulty_wire(board, rng, choose):
 
 
 @pytest.mark.parametrize("kind", RECOVERABLE)
-def test_any_one_fault_is_survived(board, kind):
-    for seed in cores.seeds(200):
-        wire = faulty_wire(board, random.Random(seed), {seed % 22: kind}.get)
+def test_any_one_fault_is_survived(new_wire, kind):
+    for seed in cores.seeds(200 if new_wire.func is Wire else 44):
+        wire = faulty_wire(new_wire, random.Random(seed), {seed % 22: kind}.get)
         run_samples(wire)
         assert wire.faults == {kind: 1}
 
 
-def test_storms_of_faults_end_in_the_right_result_or_in_a_cause(board):
+def test_storms_of_faults_end_in_the_right_result_or_in_a_cause(new_wire):
     outcomes = Counter()
-    for seed in cores.seeds(1000):
+    for seed in cores.seeds(1000 if new_wire.func is Wire else 80):
         rng = random.Random(seed)
-        rate = rng.choice([0.05, 0.15, 0.3, 0.7])
+        rate = rng.choice([0.05, 0.15, 0.3, 0.7] if new_wire.func is Wire else [0.01, 0.03, 0.1, 0.5])
         kinds = rng.sample([*RECOVERABLE, "unplug"], rng.randint(1, 4))
-        wire = faulty_wire(board, rng, lambda _, r=rng, k=kinds, p=rate: r.random() < p and r.choice(k))
+        wire = faulty_wire(new_wire, rng, lambda _, r=rng, k=kinds, p=rate: r.random() < p and r.choice(k))
         try:
             run_samples(wire)
             outcomes["recovered"] += bool(wire.faults)

@@ -11,7 +11,7 @@ from support.desk import USB_ID, noise_image, plug_in, real_board
 from tinykiln.boards import find_board
 from tinykiln.boards.board import PyocdFlasher
 from tinykiln.device.flash import flash
-from tinykiln.device.flash.pyocd import find_probe
+from tinykiln.device.probes import find_probe
 from tinykiln.device.transport.ports import Port
 from tinykiln.device.unit import BoardUnit
 from tinykiln.errors import BoardError, InputError

@@ -5,6 +5,7 @@ product specification and the STM32F429's reference manual: flash must be unlock
 write can only clear bits.
 """
 
+import ctypes
 import itertools
 from collections import defaultdict
 
@@ -15,6 +16,7 @@ from unicorn import arm_const as arm
 
 RAM, ROM_TABLE, SCS = 0x2000_0000, 0xE00F_F000, 0xE000_E000
 CPUID, AIRCR, DHCSR, DCRSR, DCRDR, DEMCR = (SCS + at for at in (0xD00, 0xD0C, 0xDF0, 0xDF4, 0xDF8, 0xDFC))
+MVFR0 = SCS + 0xF40
 CORE_REGISTERS = [
     getattr(arm, f"UC_ARM_REG_{name}")
     for name in (*(f"R{n}" for n in range(13)), "SP", "LR", "PC", "XPSR", "SP")
@@ -37,11 +39,12 @@ class Chip:
         self.worn_address, self.locked = worn_address, locked
         self.erased, self.halted, self.starts = [], False, 0
         self.registers = defaultdict(int, _component(ROM_TABLE, 1, 0x4C4) | _component(SCS, 14, 0x00C))
-        self.registers |= {ROM_TABLE: 0xFFF0_F003, CPUID: 0x410F_C241}
+        self.registers |= {ROM_TABLE: 0xFFF0_F003, CPUID: 0x410F_C241, MVFR0: 0x1011_0021}
         self.core = uc.Uc(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB)
         self.core.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M4)
         self.core.ctl_set_tcg_buffer_size(4 << 20)  # or each chip holds 1 GiB of address space
-        self.core.mem_map(RAM, 256 << 10)
+        self.ram = ctypes.create_string_buffer(256 << 10)
+        self.core.mem_map_ptr(RAM, len(self.ram), uc.UC_PROT_ALL, self.ram)
         for base, size in ((self.origin, self.size), (0x4000_0000, 1 << 20)):
             self.core.mmio_map(
                 base,
@@ -75,6 +78,15 @@ class Chip:
             self.registers[address] = value
             self._debug(address, value)
 
+    def start(self):
+        self.starts += 1
+
+    def stop(self):
+        pass
+
+    def run(self):
+        """For the time of one access by the probe."""
+
     def erase(self, offset, size):
         self.flash[offset : offset + size] = b"\xff" * size
         self.erased.append(range(offset, offset + size))
@@ -88,7 +100,7 @@ class Chip:
                 self.core.ctl_flush_tb()
                 self.core.emu_start(pc | 1, until=0, count=50_000_000)
             else:
-                self.starts += 1
+                self.start()
         elif address == DCRSR and (number := value & 0x7F) < len(CORE_REGISTERS):
             if value >> 16:
                 self.core.reg_write(CORE_REGISTERS[number], self.registers[DCRDR] | (number == 15))
@@ -97,7 +109,9 @@ class Chip:
         elif address == AIRCR and value & 5:
             self.core.reg_write(arm.UC_ARM_REG_PC, self.origin | 1)
             self.halted = bool(self.registers[DEMCR] & 1)
-            self.starts += not self.halted
+            self.stop()
+            if not self.halted:
+                self.start()
 
     def _breakpoint(self, core, _number, _):
         self.halted = True
@@ -232,6 +246,7 @@ class Probe(DebugProbe):
             self.csw = data
         elif addr == 4:
             self.tar = data
+            self.chip.run()
         elif addr == 0x0C:
             address, size = self._step()
             self.chip.write(address, size, data >> 8 * (address & 3) & (1 << 8 * size) - 1)

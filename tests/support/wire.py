@@ -1,4 +1,4 @@
-"""A serial port to the real agent, built for the host, with a simulated clock and faults on demand."""
+"""A serial port or a probe to the real agent, built for the host, with a simulated clock and faults."""
 
 import ctypes
 import subprocess
@@ -7,6 +7,9 @@ from collections import deque
 from serial import SerialException
 
 from support import needs
+from tinykiln.device.protocol.link import Link
+from tinykiln.device.transport.rtt import AccessError, RttTransport
+from tinykiln.device.transport.serial import SerialTransport
 
 SIZE, CYCLES = 1500, 1234
 SLOW, FAST = 115_200, 1_000_000
@@ -23,8 +26,10 @@ def build_for_host(source, target, *flags):
     return target
 
 
-def load_board(folder):
-    return ctypes.CDLL(str(build_for_host("simulated_board.c", folder / "board.so", "-shared", "-fPIC")))
+def load_board(folder, *flags):
+    return ctypes.CDLL(
+        str(build_for_host("simulated_board.c", folder / "board.so", "-shared", "-fPIC", *flags))
+    )
 
 
 class Wire:
@@ -39,6 +44,9 @@ class Wire:
         self._arriving, self._busy_until, self._late = deque(), 0.0, 0.0
         self._sent = ctypes.create_string_buffer(1 << 16)
         self.boot()
+
+    def link(self):
+        return Link(SerialTransport(self), clock=lambda: self.now)
 
     def boot(self, banner=b"", digest=0):
         self.board.boot(*self._rates, digest)
@@ -88,3 +96,61 @@ class Wire:
         assert self.now < LONGEST_SECONDS, "the host hangs"
         if not self.plugged:
             raise SerialException("device disconnected")
+
+
+class DebugPort:
+    """The same for a board built with RTT. Each piece that crosses a ring can be disturbed, positions too."""
+
+    BLOCK_SIZE = 600
+
+    def __init__(self, board, run_seconds=0.01, **_rates):
+        self.board, self._run_seconds, self.now, self.plugged = board, run_seconds, 0.0, True
+        self.disturb = lambda direction, data: data
+        self._block = (ctypes.c_uint8 * self.BLOCK_SIZE).in_dll(board, "rings")
+        self.address = ctypes.addressof(self._block) % (1 << 32)
+        self.boot()
+        self._busy_until = self._in_reset_until = 0.0
+
+    def link(self):
+        return Link(RttTransport(self, self.address, clock=self), clock=self.monotonic)
+
+    def monotonic(self):
+        assert self.now < LONGEST_SECONDS, "the host hangs"
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += max(seconds, 0.05)
+
+    def boot(self, _banner=b"", digest=0):
+        self.board.boot(SLOW, 0, digest)
+        self._busy_until = self._in_reset_until = self.now + 0.1
+
+    def delay(self, seconds):
+        self._busy_until = self.now + seconds
+
+    def unplug(self):
+        self.plugged = False
+
+    def read(self, address, size):
+        at = self._access(address, size)
+        data = bytes(self._block[at : at + size])
+        return self.disturb("reply", data)[:size].ljust(size, b"\0") if at else data
+
+    def write(self, address, data):
+        at = self._access(address, len(data))
+        arriving = self.disturb("request", data)[: len(data)]
+        self._block[at : at + len(arriving)] = arriving
+
+    def _access(self, address, size):
+        assert 0 <= address - self.address <= self.BLOCK_SIZE - size, "the host strays from the block"
+        self.now += 0.001
+        if not self.plugged:
+            raise OSError("device disconnected")
+        if self.now < self._in_reset_until:
+            raise AccessError("no acknowledgement")
+        if self.now >= self._busy_until:
+            runs = ctypes.c_uint32.in_dll(self.board, "runs")
+            before = runs.value
+            self.board.feed(None, 0, 0, None)
+            self._busy_until = self.now + self._run_seconds * (runs.value != before)
+        return address - self.address

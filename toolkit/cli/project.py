@@ -17,11 +17,13 @@ from tinykiln.cli.project_file import FILE_NAME, Flag, Project, Values, read_pro
 from tinykiln.cli.terminal import show
 from tinykiln.errors import InputError
 from tinykiln.flows.options import OPTIONS, flag_of, options_that_need
-from tinykiln.flows.options.option import PLANNING
+from tinykiln.flows.options.option import PLANNING, RUNNING
 
 _DISPLACED = {
-    "cpu": {"board", "firmware"},
-    "board": {"cpu", "baud"},
+    "cpu": {"board"},
+    "board": {"cpu", "baud", "chip", "pack"},
+    "chip": {"board", "baud", "port"},
+    "port": {"chip"},
     "baud": {"board", "probe"},
     "kernels": {"autotune"},
     "output": {"compare"},
@@ -157,7 +159,9 @@ def _taken(project: Project, command: str, flags: Collection[str], typed: Values
     for lower in (own, shared):
         displaced = set(_displaced(chosen, lower))
         chosen = {name: value for name, value in lower.items() if name not in displaced} | chosen
-    idle = {"cpu", "board"} if command == "quantize" and "max_flash" not in chosen else set()
+    idle = {"cpu", "board", "chip", "pack"} if command == "quantize" and "max_flash" not in chosen else set()
+    if command in RUNNING and "chip" not in chosen:
+        idle.add("cpu")
     if "data" not in chosen:
         idle.update(options_that_need("data"))
     if os.path.isdir(chosen.get("model", "")):  # noqa: PTH112
@@ -170,6 +174,11 @@ def _displaced(higher: Values, lower: Values) -> Iterator[str]:
         yield from _DISPLACED.get(name, ())
     if "board" in higher and lower.get("board", higher["board"]) != higher["board"]:
         yield from ("port", "probe")  # they lead to the other board
+    if "chip" in higher and lower.get("chip") != higher["chip"]:
+        yield "cpu"
+        yield from ("pack", "probe") if lower.keys() & {"chip", "board"} else ()
+    if "cpu" in higher and "chip" not in {*higher, *lower}:
+        yield "firmware"
     if higher.get("npu", "").strip().lower() == "none":
         yield from ("npu", *options_that_need("npu"))
     if higher.get("agent") is False:

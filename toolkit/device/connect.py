@@ -13,13 +13,13 @@ from tinykiln.device.emulators.qemu_timing import QemuTimer
 from tinykiln.device.emulators.timer import models_cycles
 from tinykiln.device.flash import flash
 from tinykiln.device.flash.drives import find_drive, wait_until
+from tinykiln.device.links import find_port, open_link
 from tinykiln.device.programs import run_program
 from tinykiln.device.protocol.agent import Agent, Identity
-from tinykiln.device.protocol.link import Link
 from tinykiln.device.protocol.notes import EmulatorNotes
+from tinykiln.device.transport import NoAgentError
 from tinykiln.device.transport.lock import holding
-from tinykiln.device.transport.ports import MissingPortError, Port, find_port, named_port
-from tinykiln.device.transport.serial import open_serial
+from tinykiln.device.transport.ports import MissingPortError, Port
 from tinykiln.device.unit import BoardUnit, UserFirmware
 from tinykiln.errors import BoardError
 from tinykiln.firmware import Image
@@ -148,8 +148,8 @@ def identify_firmware(firmware: UserFirmware) -> Identity:
 @contextmanager
 def _open_user_firmware(firmware: UserFirmware, image: Image | None, on_step: OnStep) -> Iterator[Agent]:
     port = _locate(firmware, on_step)
-    with holding(port, None, on_step), open_serial(port.name, firmware.baud) as transport:
-        yield Agent(Link(transport), image, in_application=True)
+    with holding(port, firmware.probe, on_step), open_link(firmware, port) as link:
+        yield Agent(link, image, in_application=True)
 
 
 def _as_unit(unit: BoardUnit | Board) -> BoardUnit:
@@ -183,24 +183,27 @@ def _open_unit(
 
 @contextmanager
 def _session(
-    unit: BoardUnit, port: Port, image: Image, notes: EmulatorNotes | None = None
+    unit: BoardUnit, port: Port, image: Image, notes: EmulatorNotes | None = None, search: bool = False
 ) -> Iterator[Agent]:
-    with open_serial(port.name, unit.board.baud) as transport:
-        yield Agent(Link(transport), image, notes=notes)
+    with open_link(unit, port, image, search) as link:
+        yield Agent(link, image, notes=notes)
 
 
 @contextmanager
 def _attached(unit: BoardUnit, port: Port, image: Image, _on_step: OnStep) -> Iterator[Agent]:
-    with _session(unit, port, image) as agent:
+    with _session(unit, port, image, search=True) as agent:
         agent.identify()
         yield agent
 
 
 @contextmanager
 def _flashed(unit: BoardUnit, port: Port, image: Image, on_step: OnStep) -> Iterator[Agent]:
-    with _session(unit, port, image) as agent:
-        if _is_of(agent.probe(), image):
-            yield agent
+    with ExitStack() as stack:
+        held = None
+        with suppress(NoAgentError):
+            held = stack.enter_context(_session(unit, port, image))
+        if held and _is_of(held.probe(), image):
+            yield held
             return
     on_step(f"Flashing {unit.board.name}")
     flash(unit, port, image)
@@ -220,7 +223,7 @@ def _is_of(identity: Identity | None, image: Image) -> bool:
 
 def _locate(unit: BoardUnit | UserFirmware, on_step: OnStep) -> Port:
     if isinstance(unit, UserFirmware):
-        return named_port(unit.port)
+        return find_port(unit)
     try:
         return find_port(unit)
     except MissingPortError:

@@ -1,6 +1,8 @@
 """One board on a desk or in a rack, or the user's own firmware at a port."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from tinykiln.boards import Board
@@ -8,6 +10,7 @@ from tinykiln.errors import InputError
 
 DEFAULT_BAUD = 115_200
 BAUDS = range(300, 50_000_001)
+RTT_PORT = re.compile(r"rtt://(\w[\w.-]*)(?:/(0x[0-9a-f]{1,8})?)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class BoardUnit:
                 f"{self.board.name} is a process of this computer, so it has no port and is not flashed.",
                 "Name a real board with --board, or leave out --port and the flags for flashing.",
             )
+        if self.board.link == "probe" and self.port:
+            raise InputError(
+                f"{self.board.name} is reached through its debug probe, so --port cannot apply.",
+                "Leave it out. --probe chooses among several probes.",
+            )
         if self.board.emulator and (self.probe or self.unlock):
             raise InputError(
                 f"{self.board.name} is emulated, so it has no probe and no lock.",
@@ -52,15 +60,27 @@ class UserFirmware:
 
     port: str
     baud: int = DEFAULT_BAUD
-    probe: ClassVar[None] = None
+    probe: str | None = None
+    pack: Path | None = None
+    """Both only for a port of the form rtt://CHIP."""
     starts_emulator: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         _check_name("--port", self.port)
+        _check_name("--probe", self.probe)
+        if is_rtt(self.port) and not RTT_PORT.fullmatch(self.port):
+            raise InputError(
+                f"The port {self.port} cannot be used.", "Write it as rtt://CHIP, or as rtt://CHIP/0xADDRESS."
+            )
         if self.baud not in BAUDS:
             raise InputError(
                 f"The baud rate cannot be {self.baud!r}.", "Give the UART's rate, such as 115200."
             )
+
+
+def is_rtt(port: str) -> bool:
+    """Whether it names a chip to reach through a debug probe."""
+    return port.lower().startswith("rtt://")
 
 
 def _check_name(flag: str, value: str | None) -> None:

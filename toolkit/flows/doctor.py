@@ -103,20 +103,20 @@ def _try(command: list[str]) -> tuple[bool, list[str]]:
 
 
 def _probes(boards: list[Board]) -> list[Check]:
-    from tinykiln.device.flash import pyocd
+    from tinykiln.device import probes
 
     try:
-        found = pyocd.list_probes()
+        found = probes.list_probes()
     except BoardError as error:
         return [Check("Probe", "problem", error.message, error.remedy)]
     seen = {ports.plain_serial(probe.unique_id) for probe in found}
     unseen = [
-        Check("Probe", "problem", f"pyOCD does not see the probe of {port.name}", pyocd.NO_PROBE_REMEDY)
+        Check("Probe", "problem", f"pyOCD does not see the probe of {port.name}", probes.NO_PROBE_REMEDY)
         for port in ports.usb_ports()
         if ports.plain_serial(port.serial_number or "") not in seen
         and any(port.fits(board) for board in _flashed_by("pyocd", boards))
     ]
-    checks = [*(Check("Probe", "ok", pyocd.describe(probe)) for probe in found), *unseen]
+    checks = [*(Check("Probe", "ok", probes.describe(probe)) for probe in found), *unseen]
     return checks or [Check("Probe", "absent", "none found", "Only real boards need one. Plug the board in.")]
 
 

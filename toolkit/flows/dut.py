@@ -1,18 +1,23 @@
 """The device under test: where a model runs, and what the counts from there mean."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypedDict
 
 from tinykiln.boards import Board, find_board
 from tinykiln.device.connect import identify_firmware, timing
 from tinykiln.device.protocol.agent import Counters, FirmwareInfo
-from tinykiln.device.unit import DEFAULT_BAUD, BoardUnit, UserFirmware
+from tinykiln.device.unit import DEFAULT_BAUD, BoardUnit, UserFirmware, is_rtt
 from tinykiln.errors import BoardError, InputError
 from tinykiln.flows.npu import chosen_npu, named_npu, virtual_board
 from tinykiln.flows.options import DEFAULT_BOARD, StrPath
 from tinykiln.flows.request import Request
 from tinykiln.flows.results import Timing
 from tinykiln.targets.ethos_u.target import find_npu
+
+RESET_CLOCK = (
+    "cycles are counted at the chip's reset clock, where the flash waits less than at its full speed"
+)
 
 
 class Cost(TypedDict):
@@ -73,6 +78,10 @@ class Dut:
         knower = self.board or self.firmware_info
         return knower.clock_hz if knower else None
 
+    @property
+    def note(self) -> str:
+        return RESET_CLOCK if self.board and self.board.is_on_reset_clock else ""
+
     def refuse_on_host(self, purpose: str) -> None:
         if self.is_host:
             raise InputError(
@@ -99,7 +108,8 @@ def choose_dut(request: Request) -> Dut:
         built = request.exported.library.npu if request.exported and request.exported.uses_npu else None
         npu = find_npu(built.name) if built else named_npu(request.options)
         board = virtual_board(npu) if npu else None
-    unit = choose_unit(board, asked.port, asked.baud, asked.probe, asked.unlock, asked.overwrite_bootloader)
+    flashing = asked.unlock, asked.overwrite_bootloader
+    unit = choose_unit(board, asked.port, asked.baud, asked.probe, *flashing, pack=asked.pack)
     return suited_dut(request, open_dut(unit))
 
 
@@ -118,13 +128,14 @@ def choose_unit(
     probe: str | None = None,
     unlock: bool = False,
     overwrite_bootloader: bool = False,
+    pack: Path | None = None,
 ) -> BoardUnit | UserFirmware:
     """A port with no board is the user's own firmware."""
     if board is None and port is not None:
-        if probe is not None or unlock or overwrite_bootloader:
+        if (probe is not None and not is_rtt(port)) or unlock or overwrite_bootloader:
             flag = "--unlock" if unlock else "--overwrite-bootloader" if overwrite_bootloader else "--probe"
             raise InputError(f"{flag} is for flashing, which needs a board.", "Name one with --board.")
-        return UserFirmware(port, DEFAULT_BAUD if baud is None else baud)
+        return UserFirmware(port, DEFAULT_BAUD if baud is None else baud, probe, pack)
     if baud is not None:
         raise InputError(
             "A baud rate is for your own firmware, at a port with no board.",

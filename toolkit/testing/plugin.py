@@ -26,6 +26,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Run on this board: a name or a board file. Repeat it for several. By default virtual-m4.",
     )
     group.addoption(
+        "--kiln-chip",
+        action="append",
+        default=[],
+        metavar="CHIP",
+        help="Run on this chip, by pyOCD's name for it, through the only debug probe.",
+    )
+    group.addoption(
         "--kiln-port",
         action="append",
         default=[],
@@ -39,7 +46,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_KILNS] = {}
-    if any(config.getoption(f"kiln_{name}") for name in ("board", "port", "baud", "rack")):
+    if any(config.getoption(f"kiln_{name}") for name in ("board", "chip", "port", "baud", "rack")):
         _units(config)
 
 
@@ -89,6 +96,7 @@ def _units(config: pytest.Config) -> dict[str, list["BoardUnit | UserFirmware"]]
                 config.getoption("kiln_port"),
                 Path(rack) if rack else None,
                 config.getoption("kiln_baud"),
+                config.getoption("kiln_chip"),
             )
         except KilnError as error:
             raise pytest.UsageError(str(error)) from None

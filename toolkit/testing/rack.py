@@ -8,17 +8,18 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from tinykiln.boards import find_board
+from tinykiln.boards import Board, find_board
 from tinykiln.boards.toml import read_toml
 from tinykiln.device.transport.ports import canonical
-from tinykiln.device.unit import BoardUnit, UserFirmware
+from tinykiln.device.unit import BoardUnit, UserFirmware, is_rtt
 from tinykiln.errors import InputError
+from tinykiln.flows.chip import chosen_chip, probed_chip
 from tinykiln.flows.dut import choose_unit
 
 FORMAT = 1
 KEYS_REMEDY = (
-    "Each [[unit]] has a board, and may have port, probe, power_cycle (a list of words), unlock and "
-    "overwrite_bootloader. One that runs your own firmware has only a port, and may have baud."
+    "Each [[unit]] has a board or a chip, and may have port, probe, power_cycle (a list of words), unlock "
+    "and overwrite_bootloader. One that runs your own firmware has only a port, and may have baud."
 )
 OWN_FIRMWARE = "firmware"
 """In place of a board's name."""
@@ -29,6 +30,9 @@ class _Entry(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)  # a J-Link's serial is a number
 
     board: str | None = None
+    chip: str | None = None
+    cpu: str | None = None
+    pack: str | None = None
     port: str | None = None
     baud: int | None = None
     probe: str | None = None
@@ -44,10 +48,14 @@ class _Rack(BaseModel):
 
 
 def choose_units(
-    boards: Sequence[str], ports: Sequence[str], rack: Path | None, baud: int | None = None
+    boards: Sequence[str],
+    ports: Sequence[str],
+    rack: Path | None,
+    baud: int | None = None,
+    chips: Sequence[str] = (),
 ) -> Units:
     """By board name. With a rack, `boards` picks from it."""
-    found = [find_board(board) for board in boards]
+    found = [find_board(board) for board in boards] + [probed_chip(chip) for chip in chips]
     if baud is not None and (found or not ports):
         raise InputError("--kiln-baud is for a --kiln-port with no board.", "Leave it out.")
     if rack:
@@ -93,13 +101,18 @@ def _describe(fault: ErrorDetails) -> str:
 
 def _unit(entry: _Entry, path: Path, number: int) -> BoardUnit | UserFirmware:
     settings = entry.port, entry.baud, entry.probe, entry.unlock, entry.overwrite_bootloader
+    pack = path.parent / entry.pack if entry.pack else None
     try:
-        if entry.board is None:
+        board: Board | Path | str | None = chosen_chip(
+            entry.chip, entry.cpu, pack, entry.board, entry.port, entry.probe
+        )
+        if entry.board is not None:
+            beside = path.parent / entry.board
+            board = beside if beside.suffix.lower() == ".toml" or "/" in entry.board else entry.board
+        if board is None:
             if entry.port is None or entry.power_cycle:
                 raise InputError("the key 'board' is missing.", KEYS_REMEDY)
-            return choose_unit(None, *settings)
-        beside = path.parent / entry.board
-        board = beside if beside.suffix.lower() == ".toml" or "/" in entry.board else entry.board
+            return choose_unit(None, *settings, pack)
         unit = choose_unit(board, *settings)
         assert isinstance(unit, BoardUnit)
         return replace(unit, power_cycle=tuple(entry.power_cycle))
@@ -108,7 +121,7 @@ def _unit(entry: _Entry, path: Path, number: int) -> BoardUnit | UserFirmware:
 
 
 def _by_board(units: Sequence[BoardUnit | UserFirmware]) -> Units:
-    ports = [canonical(unit.port) for unit in units if unit.port]
+    ports = [canonical(unit.port) for unit in units if unit.port and not is_rtt(unit.port)]
     if twice := [port for port in ports if ports.count(port) > 1]:
         raise InputError(f"Two units have the port {twice[0]}.", "Give each unit its own.")
     grouped: Units = {}

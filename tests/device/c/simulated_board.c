@@ -1,4 +1,5 @@
-/* The real agent as a coroutine on the host, behind a polled UART with no FIFO. support/wire.py drives it. */
+/* The real agent as a coroutine on the host, behind a polled UART with no FIFO or, with RTT, behind the rings
+ * of the probe link. support/wire.py drives it. */
 #define _XOPEN_SOURCE 600
 #include <string.h>
 #include <ucontext.h>
@@ -15,6 +16,21 @@ static uint32_t slow_baud, host_baud, noise, garbage_left;
 static uint64_t cycles;
 uint32_t baud, runs;
 
+#ifdef RTT
+#include "rtt.c"
+
+volatile struct rtt rings;
+
+uint8_t kiln_read_byte(void) {
+    while (!rtt_has_byte(&rings)) swapcontext(&board, &host);
+    return rtt_read(&rings);
+}
+
+void kiln_write_byte(uint8_t byte) {
+    while (!rtt_has_room(&rings)) swapcontext(&board, &host);
+    rtt_write(&rings, byte);
+}
+#else
 static uint8_t garbage(void) { return (uint8_t)((noise = noise * 1664525 + 1013904223) >> 24); }
 
 uint8_t kiln_read_byte(void) {
@@ -31,6 +47,7 @@ void kiln_write_byte(uint8_t byte) {
     if (input != input_end) input++; /* an overrun */
     *output++ = baud == host_baud ? byte : garbage();
 }
+#endif
 
 void kiln_enable_clock(bool enabled) { (void)enabled; }
 void kiln_read_clock(struct kiln_clock *now) { *now = (struct kiln_clock){0, cycles}; }
@@ -60,6 +77,9 @@ static struct kiln_target target = {
 static void change_baud(bool fast) { baud = fast ? target.fast_baud : slow_baud; }
 
 static void serve(void) {
+#ifdef RTT
+    rtt_open(&rings, "SEGGER RTT");
+#endif
     for (;;) kiln_serve(&target);
 }
 

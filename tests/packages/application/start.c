@@ -1,7 +1,7 @@
 /* Start-up for QEMU's MPS2 and MPS3 boards. main's result becomes QEMU's exit status. */
 #include <stdint.h>
 
-extern uint32_t bss_start[], bss_end[], handler_stack_top[];
+extern uint32_t data_load[], data_start[], data_end[], bss_start[], bss_end[], handler_stack_top[];
 int main(void);
 
 static void leave(uint32_t status) {
@@ -19,6 +19,7 @@ __attribute__((used)) void start(void) {
     *(volatile uint32_t *)0xE000ED88 |= 0xFu << 20;
     __asm__ volatile("dsb\nisb");
 #endif
+    for (volatile uint32_t *word = data_start; word < data_end; word++) *word = data_load[word - data_start];
     for (volatile uint32_t *word = bss_start; word < bss_end; word++) *word = 0;
     leave((uint32_t)main());
 }

@@ -12,6 +12,7 @@ from pyocd.probe.debug_probe import DebugProbe
 from tinykiln.boards.board import Board, PyocdFlasher
 from tinykiln.cores import CORES
 from tinykiln.errors import BoardError
+from tinykiln.firmware.image import Image
 
 CPUID = 0xE000_ED00
 REMEDY = "Name the board that is plugged in with --board, or choose another unit with --port or --probe."
@@ -82,6 +83,12 @@ def check_chip(target: SoCTarget, board: Board, flasher: PyocdFlasher) -> None:
     if present and wanted and not present.features >= wanted.features:
         message = f"The chip has a {core}, and {board.name} has a {board.cpu}. Nothing was changed."
         raise BoardError(message, REMEDY)
+
+
+def check_fpu(target: SoCTarget, board: Board, image: Image) -> None:
+    if image.uses_fpu and not target.selected_core.has_fpu:
+        message = f"The chip of {board.name} has no FPU, which the library uses. Nothing was changed."
+        raise BoardError(message, "Give --float-abi soft.")
 
 
 def check_probes_board(probe: DebugProbe, board: Board, flasher: PyocdFlasher) -> None:

@@ -1,38 +1,24 @@
 """Flashing through a debug probe, with pyOCD."""
 
-import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 from pyocd.core import exceptions
 from pyocd.core.session import Session
 from pyocd.flash.loader import MemoryLoader
-from pyocd.probe.aggregator import DebugProbeAggregator
 from pyocd.probe.debug_probe import DebugProbe
 
 from tinykiln.boards.board import PyocdFlasher
+from tinykiln.boards.targets import new_session
 from tinykiln.device.flash import chips
 from tinykiln.device.flash.boot_loaders import check_nothing_is_lost
-from tinykiln.device.transport import ports
-from tinykiln.device.transport.ports import Port, plain_serial
+from tinykiln.device.probes import FAILURES, describe, find_probe
+from tinykiln.device.transport.ports import Port
 from tinykiln.device.unit import BoardUnit
 from tinykiln.errors import BoardError, InputError
 from tinykiln.firmware.image import Image, Segment
 
-OPTIONS = {
-    "no_config": True,
-    "user_script": os.devnull,  # or pyOCD would run any pyocd_user.py in the current folder
-    "hide_programming_progress": True,
-    "chip_erase": "sector",
-}
-NO_PROBE_REMEDY = (
-    "Check the cable. A J-Link needs SEGGER's J-Link software, an ST-LINK on Windows needs ST's driver, "
-    "and on Linux a probe needs a udev rule."
-)
-FAILURES = (exceptions.Error, OSError)
-ANY_CHIP = "cortex_m"
+ANY_CHIP = PyocdFlasher(kind="pyocd", target="cortex_m")
 MODES = ("halt", "under-reset")
 """Firmware that sleeps deeply or takes over the debug pins lets a probe in only during a reset."""
 RDP_REMEDY = (
@@ -40,55 +26,15 @@ RDP_REMEDY = (
     "STM32CubeProgrammer, which erases all of the flash for good."
 )
 
-logging.getLogger("pyocd").addHandler(logging.NullHandler())
-
-
-def list_probes(wanted: str | None = None) -> list[DebugProbe]:
-    """`wanted` is as in pyOCD: part of a serial number, perhaps after a type, or remote:HOST:PORT."""
-    with closing(_session(None)):  # probe drivers take their options from the newest session
-        try:
-            return list(DebugProbeAggregator.get_all_connected_probes(wanted))
-        except (*FAILURES, ValueError) as error:
-            raise BoardError(f"Cannot look for debug probes: {error}.", NO_PROBE_REMEDY) from None
-
-
-def describe(probe: DebugProbe) -> str:
-    return f"{probe.unique_id} ({probe.description})"
-
-
-def find_probe(unit: BoardUnit, port: Port) -> DebugProbe:
-    """The probe that was asked for, or the one that shares the port's USB device, or the only free one."""
-    if unit.probe:
-        present = fitting = list_probes(unit.probe if ":" in unit.probe else plain_serial(unit.probe) or "0")
-        if not fitting:
-            raise BoardError(
-                _listed(f"There is no debug probe {unit.probe}.", list_probes()), NO_PROBE_REMEDY
-            )
-    elif port.is_url:
-        raise BoardError(
-            f"{unit.board.name} at {port.name} needs flashing, and a URL does not tell which probe to use.",
-            "Give --probe SERIAL_NUMBER, or --probe remote:HOST:PORT for a `pyocd server` beside the board.",
-        )
-    else:
-        present = list_probes()
-        taken = {plain_serial(other.serial_number or "") for other in ports.usb_ports()}
-        own = [p for p in present if plain_serial(p.unique_id) == plain_serial(port.serial_number or "")]
-        fitting = own or [probe for probe in present if plain_serial(probe.unique_id) not in taken]
-    if len(fitting) == 1:
-        return fitting[0]
-    if not present:
-        raise BoardError(f"No debug probe was found for {unit.board.name}.", NO_PROBE_REMEDY)
-    message = _listed(f"It is not clear which debug probe goes with {port.name}.", present)
-    raise BoardError(message, "Choose one with --probe SERIAL_NUMBER.")
-
 
 def flash(unit: BoardUnit, port: Port, flasher: PyocdFlasher, image: Image) -> None:
     """Program the sectors that the image covers, read them back, and start it."""
-    probe, target = find_probe(unit, port), flasher.target
+    probe = find_probe(unit, port)
     try:
-        _identify(probe, unit, flasher)
-        with _opened(probe, unit, target) as session:
+        identify(probe, unit, flasher)
+        with _opened(probe, unit, flasher) as session:
             chips.check_chip(session.target, unit.board, flasher)
+            chips.check_fpu(session.target, unit.board, image)
             session.target.reset_and_halt()
             _check_flash(session, unit, image)
             if not unit.overwrite_bootloader:
@@ -100,11 +46,6 @@ def flash(unit: BoardUnit, port: Port, flasher: PyocdFlasher, image: Image) -> N
             for segment in image.segments:
                 _read_back(session, segment)
             session.target.reset()
-    except exceptions.TargetSupportError:
-        raise InputError(
-            f"pyOCD does not know the target {target!r}.",
-            f"Check flasher.target against `pyocd list --targets`, or run `pyocd pack install {target}`.",
-        ) from None
     except FAILURES as error:
         cause = str(error) or type(error).__name__
         raise BoardError(
@@ -113,27 +54,23 @@ def flash(unit: BoardUnit, port: Port, flasher: PyocdFlasher, image: Image) -> N
         ) from None
 
 
-def _identify(probe: DebugProbe, unit: BoardUnit, flasher: PyocdFlasher) -> None:
+def identify(probe: DebugProbe, unit: BoardUnit, flasher: PyocdFlasher) -> None:
     """With no target, since opening a target's session writes to the chip, and may unlock it."""
     if chips.identity(flasher.target):
         try:
-            with _opened(probe, unit, ANY_CHIP, MODES[:1]) as session:
+            with _opened(probe, unit, ANY_CHIP, ["attach"]) as session:
                 chips.check_chip(session.target, unit.board, flasher)
         except exceptions.Error:  # it is locked or asleep, and is checked once its own target has opened it
             if unit.unlock:
                 chips.check_probes_board(probe, unit.board, flasher)
 
 
-def _session(probe: DebugProbe | None, **options: object) -> Session:
-    return Session(probe, options=OPTIONS | {"project_dir": str(Path.cwd())} | options)
-
-
 @contextmanager
 def _opened(
-    probe: DebugProbe, unit: BoardUnit, target: str, modes: Sequence[str] = MODES
+    probe: DebugProbe, unit: BoardUnit, chip: PyocdFlasher, modes: Sequence[str] = MODES
 ) -> Iterator[Session]:
     for mode in modes:
-        session = _session(probe, target_override=target, auto_unlock=unit.unlock, connect_mode=mode)
+        session = new_session(probe, chip.target, chip.pack, auto_unlock=unit.unlock, connect_mode=mode)
         with closing(session):
             try:
                 session.open()
@@ -174,7 +111,8 @@ def _check_flash(session: Session, unit: BoardUnit, image: Image) -> None:
             if region is None or not region.is_flash:
                 message = f"pyOCD's target for {unit.board.name} has no flash at {address:#010x}."
                 raise InputError(message, "Check flash and flasher.target in the board file.")
-    if not memory.get_region_for_address(image.flash.address).is_powered_on_boot:
+    region = memory.get_region_for_address(image.flash.address)
+    if not (region.is_powered_on_boot and region.are_erased_sectors_readable):
         return
     try:
         session.target.read32(image.flash.address)
@@ -195,7 +133,3 @@ def _read_back(session: Session, segment: Segment) -> None:
             f"not {segment.data[at]:#04x}.",
             "Try again. If it stays, check the board's power, and that the flash is not protected or worn.",
         )
-
-
-def _listed(sentence: str, probes: list[DebugProbe]) -> str:
-    return "\n  ".join([f"{sentence} The probes are:", *map(describe, probes)]) if probes else sentence

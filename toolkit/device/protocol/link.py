@@ -42,10 +42,12 @@ class FaultReport(Exception):
 
 
 class Link:
-    """The host's end of the protocol."""
+    """The host's end of the protocol. `slowness` stretches each wait, for a core under 16 MHz."""
 
-    def __init__(self, transport: Transport, clock: Callable[[], float] = time.monotonic) -> None:
-        self._transport, self._clock = transport, clock
+    def __init__(
+        self, transport: Transport, clock: Callable[[], float] = time.monotonic, slowness: float = 1
+    ) -> None:
+        self._transport, self._clock, self._slowness = transport, clock, slowness
         self.slow_baud = transport.baud
         self.chunk = LARGEST_CHUNK
         """How many bytes to move in a frame. It shrinks while frames are being damaged."""
@@ -68,7 +70,7 @@ class Link:
         self._sequence = (self._sequence + 1) % 0x10000
         frame = frames.encode_request(command, self._sequence, argument, length, data)
         wire_bytes = len(frame) + (2 * length if command is Command.READ else 0) + HEARD_BYTES
-        self._heard, damaged = b"", 0
+        self._heard, damaged, seconds = b"", 0, seconds * self._slowness
         for attempt in range(attempts):
             # If the first was lost, a later one starts the work, and the last must outwait it.
             is_last = attempt == attempts - 1

@@ -2,6 +2,12 @@
 
 from typing import Protocol
 
+from tinykiln.errors import BoardError
+
+
+class NoAgentError(BoardError):
+    """A probe cannot reach the chip as it runs, or sees that it runs no agent."""
+
 
 class Transport(Protocol):
     """A byte stream, which may lose or damage bytes. One that is broken raises OSError."""

@@ -26,6 +26,7 @@ StrPath = str | os.PathLike[str]
 DEFAULT_BOARD = "virtual-m4"
 DEFAULT_SAMPLES = 8
 _BOARD = "A name from `tinykiln boards`, or the path of a board.toml."
+_TARGETING = EVERY - {"plugin"}
 
 _running = partial(option, commands=RUNNING)
 _flashing = partial(option, commands=RUNNING - {"validate"})
@@ -45,16 +46,23 @@ class DeviceArgs:
     cpu: str | None = option(
         "CPU",
         f"One of {', '.join(CPUS)}.",
-        commands=frozenset({"compile", "inspect", "quantize"}),
-        wording={"quantize": ("CPU", "Make --max-flash count the library compiled for this core.")},
+        commands=_TARGETING,
+        wording={
+            "quantize": ("CPU", "Make --max-flash count the library compiled for this core."),
+            **dict.fromkeys(RUNNING, ("CPU", "The core of --chip, if neither pyOCD nor the probe tells.")),
+        },
     )
     board: "Board | StrPath | None" = option(
         "BOARD",
         f"{_BOARD} By default {DEFAULT_BOARD}.",
-        commands=EVERY - {"plugin"},
+        commands=_TARGETING,
         wording={"compile": ("BOARD", _BOARD), "quantize": ("BOARD", "Likewise for this board.")},
     )
-    port: str | None = _running("PORT", "A serial port or pyserial URL. With no --board: your own firmware.")
+    chip: str | None = option(
+        "CHIP", "In place of a board: any chip that pyOCD knows, through its probe.", commands=_TARGETING
+    )
+    pack: Path | None = option("FILE", "The CMSIS pack that has that chip.", commands=_TARGETING, kind=Path)
+    port: str | None = _running("PORT", "A serial port or a URL. With no --board: your own firmware.")
     baud: int | None = _running("RATE", "Of your own firmware at --port. By default 115200.", kind=int)
     probe: str | None = _running("PROBE", "The probe's serial number, or the folder of a drive.")
     unlock: bool = _flashing("", "Erase the whole chip if it is locked against the probe.")
@@ -112,7 +120,7 @@ class ExportArgs:
     save_outputs: Path | None = option(
         "FILE.npz", "Keep the board's outputs, in real values.", commands=JUDGING, kind=Path
     )
-    firmware: bool = _exporting("", "Also write the image for --board: .elf, .hex, .bin.")
+    firmware: bool = _exporting("", "Also write the image for --board or --chip: .elf, .hex, .bin.")
     package: tuple[str, ...] = _exporting(
         "zephyr|arduino|cmsis-pack|esp-idf",
         "Also write that ecosystem's layout. Repeatable.",

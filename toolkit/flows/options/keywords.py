@@ -65,9 +65,14 @@ class BuildKeywords(CommonKeywords, total=False):
     memory_mode: str | None
 
 
-class QuantizeKeywords(CommonKeywords, total=False):
+class TargetKeywords(TypedDict, total=False):
     cpu: str | None
     board: Board | StrPath | None
+    chip: str | None
+    pack: StrPath | None
+
+
+class QuantizeKeywords(CommonKeywords, TargetKeywords, total=False):
     data: StrPath | None
     compare: StrPath | None
     output: StrPath | None
@@ -76,9 +81,7 @@ class QuantizeKeywords(CommonKeywords, total=False):
     events: StrPath | None
 
 
-class InspectKeywords(BuildKeywords, total=False):
-    cpu: str | None
-    board: Board | StrPath | None
+class InspectKeywords(BuildKeywords, TargetKeywords, total=False):
     max_latency: float | str | None
 
 
@@ -90,8 +93,7 @@ class CompileKeywords(InspectKeywords, total=False):
     allow_unchecked_import: bool
 
 
-class _RunKeywords(BuildKeywords, total=False):
-    board: Board | StrPath | None
+class _RunKeywords(BuildKeywords, TargetKeywords, total=False):
     port: str | None
     baud: int | None
     probe: str | None

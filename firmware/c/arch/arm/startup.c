@@ -17,6 +17,7 @@ extern uint8_t kiln_state[], kiln_arena[];
 void TARGET_RESET(void *state);
 int TARGET_RUN(void *arena, void *state);
 void kiln_start_npu(void);
+void kiln_open_link(void);
 
 static void set_fast(bool fast) { kiln_set_baud(fast ? FAST_BAUD : BAUD); }
 
@@ -43,7 +44,9 @@ static const struct kiln_target target = {
     .call = call,
 };
 
+__attribute__((weak)) void kiln_leave_reset(void) {}
 __attribute__((weak)) void kiln_prepare_board(void) {}
+__attribute__((weak)) void kiln_on_tick(void) {}
 #if FAST_BAUD == BAUD
 __attribute__((weak)) void kiln_set_baud(uint32_t baud) { (void)baud; }
 #endif
@@ -58,6 +61,9 @@ __attribute__((noinline, noreturn)) static void start(void) {
     for (uint32_t *word = kiln_data_end; word != kiln_bss_end; word++) *word = 0;
     kiln_prepare_board();
     kiln_start_board();
+#ifdef KILN_PROBE_LINK
+    kiln_open_link();
+#endif
 #ifdef KILN_NPU
     kiln_start_npu();
 #endif
@@ -66,6 +72,7 @@ __attribute__((noinline, noreturn)) static void start(void) {
 
 __attribute__((noreturn)) void kiln_on_reset(void) {
     __asm__ volatile("cpsid i");
+    kiln_leave_reset();
 #if defined __ARM_FP || defined __ARM_FEATURE_MVE
     CPACR |= 0xF << 20;
 #endif
@@ -102,6 +109,6 @@ __attribute__((naked)) static void on_fault(void) {
         ".ltorg");
 }
 
-/* With interrupts masked, every fault escalates to HardFault. */
-__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {
-    (void (*)(void))kiln_stack_end, kiln_on_reset, on_fault /* NMI */, on_fault /* HardFault */};
+/* No other fault is enabled, so each escalates to HardFault. An NXP boot ROM takes the zeros for a plain image. */
+__attribute__((section(".vectors"), used)) void (*const kiln_vectors[])(void) = {
+    (void (*)(void))kiln_stack_end, kiln_on_reset, on_fault /* NMI */, on_fault /* HardFault */, [15] = kiln_on_tick};
