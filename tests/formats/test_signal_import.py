@@ -123,6 +123,8 @@ def test_the_preprocessor_equals_tflm_on_hard_sounds():
     graph, frames = parse(data), hard_sounds(np.random.default_rng(0)).reshape(-1, 1, 480)
     expected = [x for (x,) in tflm.run(data, [[x] for x in frames])]
     np.testing.assert_array_equal(execute_stacked(graph, [frames], {})[0], expected)
+    check = check_against_tflite_runtimes(data, graph, [frames[:4]], True, {})
+    assert (check.status, check.equals) == ("match", "TensorFlow Lite Micro")
     results, _ = cores.run(cores.build(graph, "cortex-m4"), [[x] for x in frames])
     np.testing.assert_array_equal([x for (x,) in results], expected)
 

@@ -8,7 +8,8 @@ from operators.rows import all_cases, model_file
 
 from tinykiln.cores import find_core
 from tinykiln.formats.onnx.operators import SUPPORTED
-from tinykiln.formats.tflite import parse
+from tinykiln.formats.tflite import audio, complex_numbers, parse, signal_library
+from tinykiln.ops.signal.fourier import LONGEST
 from tinykiln.passes import simplify
 from tinykiln.targets.backends.lookup import target_for
 from tinykiln.targets.options import BuildOptions
@@ -47,7 +48,15 @@ def page():
     template = jinja2.Template(
         TEMPLATE.read_text(encoding="utf-8"), trim_blocks=True, keep_trailing_newline=True
     )
-    return template.render(tflite=tflite_rows(), onnx=SUPPORTED)
+    return template.render(
+        tflite=tflite_rows(),
+        onnx=SUPPORTED,
+        complex=sorted(complex_numbers.CODECS),
+        by_parts=sorted(complex_numbers.BY_PARTS),
+        audio=audio.READERS,
+        signal_library=signal_library.READERS,
+        longest=LONGEST,
+    )
 
 
 if __name__ == "__main__":

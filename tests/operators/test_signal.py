@@ -52,10 +52,10 @@ def test_biquads_carry_on_where_they_stopped():
 
 @pytest.mark.parametrize("power", [False, True])
 def test_fixed_point_bands_are_near_the_float_ones(power):
-    """Within 0.1%, and an amplitude 90 dB below the frame's strongest band."""
+    """Within 0.1%, and an amplitude 90 dB below the frame's strongest bin, however quiet it is."""
     frames = hard_sounds(np.random.default_rng(1), 480).reshape(-1, 480)
     window, weights = np.hanning(480), tables.mel_weights(40, 512, 16000, 20, 7000) / 4096
     got = computed(lambda x: band_energies(x, window, 512, weights, power), frames) ** (1 / (1 + power))
     expected = (np.abs(np.fft.rfft(frames * window, 512)) ** (1 + power) @ weights.T) ** (1 / (1 + power))
     strongest = np.abs(np.fft.rfft(frames * window, 512)).max(axis=1, keepdims=True)
-    assert (np.abs(got - expected) <= 1e-3 * expected + 10 ** (-90 / 20) * strongest + 0.5).all()
+    assert (np.abs(got - expected) <= 1e-3 * expected + 10 ** (-90 / 20) * strongest).all()

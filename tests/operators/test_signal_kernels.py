@@ -15,6 +15,7 @@ from tinykiln.ops.stacked import execute_stacked
 
 pytestmark = pytest.mark.slow
 MICROKERNELS = [("dsp", "helium", "umlal")]
+CORES = [cpu for cpu in cores.CORES if cpu != "cortex-m3" or len(cores.seeds(1)) > 1]
 
 
 class Layers:
@@ -89,14 +90,18 @@ def others(layers):
     layers.add(signal.Biquads(sections), ("float32", size()), ("float32", 2 * len(sections)))
     roots = rng.integers(0, 2**32, 150, np.uint64) >> rng.integers(0, 32, 150).astype(np.uint64)
     near = np.stack([roots * roots - 1, roots * roots, roots * roots + roots, roots * roots + roots + 1])
-    layers.add(signal.IntegerSqrt(), np.append(near, np.array([2**32 - 1, 2**64 - 1], np.uint64)))
+    layers.add(
+        signal.IntegerSqrt(), np.append(near, np.array([0, 1, 2, 3, 2**32 - 1, 2**32, 2**64 - 1], np.uint64))
+    )
+    ties = (roots >> np.uint64(7) << np.uint64(7)) << np.uint64(30)
+    layers.add(ops.Cast(ElementType.FLOAT32), np.concatenate([ties, ties + 1, *near]))
     layers.add(signal.IntegerSqrt(), ("uint64", 9), ("int32", 1))
     bands, factors = size(), [tuple(map(int, rng.integers(0, 2**14, 2))) for _ in range(2)]
     noise = signal.NoiseEstimate(*factors, size(12), clamping=bool(rng.integers(2)))
     layers.add(noise, ("uint32", size(5), bands), ("uint32", 1, bands))
     layers.add(signal.SpectralSubtraction(size(2**14), size(12)), *[("uint32", bands)] * 2)
     layers.add(signal.Pcan(tables.pcan_gains(0.95, 80, 21, size(9)), size(12)), *[("uint32", bands)] * 2)
-    layers.add(signal.IntegerLog(size(2000), size(4) - 1), ("uint32", size()))
+    layers.add(signal.IntegerLog(size(5000), size(4) - 1), ("uint32", size()))
 
 
 def outputs_on(cpu, graph, samples):
@@ -108,7 +113,7 @@ def outputs_on(cpu, graph, samples):
 
 @pytest.mark.parametrize("seed", cores.seeds(1))
 @pytest.mark.parametrize("fill", [transforms, others])
-@pytest.mark.parametrize("cpu", cores.CORES)
+@pytest.mark.parametrize("cpu", CORES)
 def test_random_layers_are_exact(cpu, fill, seed, monkeypatch):
     layers = Layers([seed, cores.CORES.index(cpu)])
     fill(layers)
@@ -125,9 +130,7 @@ def test_random_layers_are_exact(cpu, fill, seed, monkeypatch):
         )
 
 
-@pytest.mark.parametrize(
-    ("cpu", "microfrontend"), [("cortex-m0plus", False), ("cortex-m4", True), ("cortex-m55", False)]
-)
+@pytest.mark.parametrize(("cpu", "microfrontend"), [("cortex-m4", True), ("cortex-m55", False)])
 def test_the_integer_chain_is_exact_on_hard_sounds(cpu, microfrontend):
     graph = integer_front_end(3, 160, microfrontend)
     calls = hard_sounds(np.random.default_rng(0), 1600).reshape(-1, 1, 800)

@@ -7,8 +7,11 @@ from tinykiln.ops.signal.integer import GAINS, LN2, LOG_CORRECTIONS, PCAN_BITS, 
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Expr, cast, maximum, minimum, select
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
-from tinykiln.targets.kernels.signal.integers import bit_length, long_product, nearest_root, unsigned
+from tinykiln.targets.kernels.math.long_integers import bit_length, long_product, nearest_root, unsigned
 from tinykiln.targets.kernels.signal.vectors import long_cost, vectorwise
+
+_SAFE_SCALE = 2048
+"""Times any logarithm, it fits a word."""
 
 
 def _bandwise(spec: LayerSpec, name: str, function: Callable[..., Expr], cost: float, flash: int) -> Kernel:
@@ -31,7 +34,7 @@ def root(spec: LayerSpec) -> Candidates:
     def function(context: KernelContext, x: Expr, shift: Expr = 0) -> Expr:
         return nearest_root(context, x) >> unsigned(shift & 31)
 
-    yield _bandwise(spec, "square root", function, 65 + 12 * long_cost(spec), 650)
+    yield _bandwise(spec, "square root", function, 50 + 10 * long_cost(spec), 750)
 
 
 def noise_estimate(spec: LayerSpec) -> Candidates:
@@ -86,8 +89,8 @@ def pcan(spec: LayerSpec) -> Candidates:
             octave = bit_length(code, noise)
             fraction = code.let(_fraction(noise, octave, 10))
             constant, linear, square = (gains.load(4 * octave - 6 + term) for term in range(3))
-            curve = unsigned((square * fraction >> 5) + linear * 32) * unsigned(fraction) + (1 << 14)
-            gain.set(cast(cast((cast(curve, "int32") >> 15) + constant, "int16"), "int32"))
+            curve = ((square * fraction >> 5) + linear * 32) * fraction + (1 << 14)
+            gain.set(cast(cast((curve >> 15) + constant, "int16"), "int32"))
         snr = code.let(unsigned(long_product(code, x, gain.value) >> op.snr_shift))
         high = (snr >> SNR_BITS - PCAN_BITS) - (1 << PCAN_BITS)
         return select(snr < 2 << SNR_BITS, snr * snr >> 2 + 2 * SNR_BITS - PCAN_BITS, high)
@@ -107,6 +110,7 @@ def logarithm(spec: LayerSpec) -> Candidates:
         before, after = (code.let(corrections.load((fraction >> 9) + i)) for i in (0, 1))
         log2 = (length - 1 << 16) + fraction + before + ((after - before) * (fraction & 511) >> 16)
         natural = unsigned(long_product(code, log2, LN2) + 32768 >> 16)
-        return minimum(natural * op.scale + 32768 >> 16, unsigned(32767))
+        scaled = natural * op.scale if op.scale <= _SAFE_SCALE else long_product(code, natural, op.scale)
+        return minimum(unsigned(scaled + 32768) >> 16, unsigned(32767))
 
     yield _bandwise(spec, "logarithm", function, 32, 130 + LOG_CORRECTIONS.nbytes)

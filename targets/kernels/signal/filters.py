@@ -7,7 +7,7 @@ from tinykiln.ops.signal import Biquads, FilterBank
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Expr, cast
 from tinykiln.targets.kernel import Candidates, LayerSpec
-from tinykiln.targets.kernels.signal.integers import unsigned
+from tinykiln.targets.kernels.math.long_integers import unsigned
 from tinykiln.targets.kernels.signal.vectors import float_cost, long_cost, vectorwise
 
 

@@ -21,7 +21,7 @@ from tinykiln.ops.signal.fourier import WIDE, Fourier
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Expr, Local, cast, select
 from tinykiln.targets.kernel import Candidates, LayerSpec
-from tinykiln.targets.kernels.signal.integers import long_product, unsigned
+from tinykiln.targets.kernels.math.long_integers import long_product, unsigned
 from tinykiln.targets.kernels.signal.vectors import float_cost, long_cost, strips, vectorwise
 
 

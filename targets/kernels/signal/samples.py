@@ -5,7 +5,7 @@ from tinykiln.ops.signal import ApplyWindow, Headroom
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Expr, cast, clamp, select, spread
 from tinykiln.targets.kernel import Candidates, LayerSpec
-from tinykiln.targets.kernels.signal.integers import bit_length, long_product, unsigned
+from tinykiln.targets.kernels.math.long_integers import bit_length, long_product, unsigned
 from tinykiln.targets.kernels.signal.vectors import long_cost, strips, vectorwise
 
 _HALVES = 0x0001_0001
@@ -24,9 +24,7 @@ def window(spec: LayerSpec) -> Candidates:
         for at, width in strips(code, count, lanes):
             a, b = x.load(at, width), weights.load(at, width)
             if by_halves:
-                y.store(
-                    at, (unsigned((a >> 16) * b) << 16 - op.shift) + unsigned((a & 0xFFFF) * b >> op.shift)
-                )
+                y.store(at, ((a >> 16) * b << 16 - op.shift) + ((a & 0xFFFF) * b >> op.shift))
                 continue
             product = (long_product(code, a, b, "int32") if is_long else a * b) >> op.shift
             y.store(at, clamp(product, *type.limits) if op.saturates else product)

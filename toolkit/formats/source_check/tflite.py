@@ -16,8 +16,9 @@ from tinykiln.formats.runtime import Runtime, RuntimeFailure
 from tinykiln.formats.runtime_worker import LITERT, TFLITE_RUNTIME, TFLM
 from tinykiln.formats.source_check.comparison import FLOAT_BOUND, TfliteComparison, is_float, only_floats
 from tinykiln.formats.source_check.result import ONLY_NAN, SourceCheck, first_opinion, refusal
-from tinykiln.formats.tflite.container import unpack
+from tinykiln.formats.tflite.container import custom_name, unpack
 from tinykiln.formats.tflite.hybrid import with_float_weights
+from tinykiln.formats.tflite.signal_library import READERS as SIGNAL_LIBRARY
 from tinykiln.formats.tflite.tensors import read_type
 from tinykiln.graph import Array, Graph
 from tinykiln.ops.loop import all_nodes
@@ -79,6 +80,8 @@ def _check(runtime: Runtime, given: TfliteComparison) -> SourceCheck:
     if dequantized:
         detail += f", with the weights dequantized; {given.hybrid_gap(runtime)}"
     equals = _authorities(graph, cells.values())
+    if equals and any(op.name in map(custom_name, SIGNAL_LIBRARY) for op in unpack(given.model).operators):
+        equals = TFLM
     if equals and otherwise:
         equals += f"; {runtime.name} rounds {otherwise} differently"
     check = SourceCheck(runtime.name, "match", detail, equals)

@@ -34,7 +34,7 @@ def _mel_weights(bands: int, bins: int, rate: int, low: int, high: int) -> Array
     spacing = rate / 2 / (bins - 1)
     mels, corners = (
         np.log1p(np.arange(bins) * spacing / 700),
-        np.linspace(*np.log1p([low / 700, high / 700]), bands + 2),
+        np.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2),
     )
     weights = np.array([np.interp(mels, corners[at : at + 3], (0, 1, 0)) for at in range(bands)], np.float32)
     weights[:, : int(1.5 + low / spacing)] = 0

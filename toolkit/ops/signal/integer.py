@@ -45,7 +45,7 @@ class ApplyWindow(SignalOp):
 
     def last_axes(self, *inputs: Output) -> Shape:
         shape = inputs[0].shape[-1:]
-        fits = (self.weights.dtype, self.weights.shape) == (np.int16, shape)
+        fits = self.weights.dtype == np.int16 and self.weights.shape == shape
         require(fits, f"its weights must be int16{list(shape)}")
         _require_shift(self.shift, "its shift")
         return shape
@@ -228,7 +228,7 @@ class Pcan(SignalOp):
             snr * snr >> 2 + 2 * SNR_BITS - PCAN_BITS,
             (snr >> SNR_BITS - PCAN_BITS) - (1 << PCAN_BITS),
         )
-        return np.where(snr < 2 << SNR_BITS, low, high)
+        return np.asarray(np.where(snr < 2 << SNR_BITS, low, high))
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,11 @@ def hann(length: int, microfrontend: bool = False) -> Array:
     """For `ApplyWindow`, with a shift of `WEIGHT_BITS`."""
     middles = np.arange(length) + 0.5
     if not microfrontend:
-        return np.round((0.5 - 0.5 * np.cos(2 * np.pi / length * middles)) * 2**WEIGHT_BITS).astype(np.int16)
+        return np.asarray(
+            np.round((0.5 - 0.5 * np.cos(2 * np.pi / length * middles)) * 2**WEIGHT_BITS), np.int16
+        )
     cosines = _single(np.cos, _SINGLE(2 * np.pi) / _SINGLE(length) * middles.astype(_SINGLE))
-    return np.floor((0.5 - 0.5 * cosines) * 2**WEIGHT_BITS + 0.5).astype(np.int16)
+    return np.asarray(np.floor((0.5 - 0.5 * cosines) * 2**WEIGHT_BITS + 0.5), np.int16)
 
 
 def _log1p(x: Array) -> Array:
