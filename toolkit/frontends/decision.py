@@ -47,7 +47,7 @@ class Decision:
     def limits(self) -> Array:
         """What each class's sum must exceed."""
         sums = np.array(self.thresholds) * self.unit * self.smoothing
-        return np.floor(np.round(sums / self.step, 6)) if self.step else sums.astype(np.float32)
+        return np.asarray(np.floor(np.round(sums / self.step, 6)) if self.step else sums.astype(np.float32))
 
     def sums(self, scores: Array) -> Array:
         """For the real values of a recording's scores, with a row for each call since the reset."""
