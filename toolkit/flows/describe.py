@@ -67,7 +67,7 @@ def describe_verdict(
         model_sha256=model.sha256,
         library_sha256=library.digest.hex(),
         inspection=describe_plan(model, build),
-        note=joined_notes(*notes, TRACED * library.traced),
+        note=joined_notes(*notes, TRACED * library.traced, dut.note),
         npu=describe_npu(library, board),
         sequence=data.sequence or model.stream is not None,
         stream=run.stream,
