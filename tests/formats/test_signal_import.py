@@ -208,3 +208,17 @@ def test_transforms_equal_onnx_runtimes_as_read_and_as_written(name):
     (expected,) = onnx_models.session(made).run(None, {"x": sample[0]})
     for each in (graph, parse(serialize(graph))):
         np.testing.assert_allclose(ops.execute(each, sample)[0], expected, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(("length", "square"), [(32, "Mul(s, s)"), (40, "Pow(s, two)"), (25, "Mul(s, s)")])
+def test_a_mel_spectrogram_keeps_its_operators_through_a_file_that_litert_runs(length, square):
+    body = f"s = STFT(x, hop, w) p = {square} q = ReduceSum<keepdims=0>(p, last) y = MatMul(q, bands)"
+    constants = {"hop": 10, "w": (length,), "two": 2.0, "last": [3], "bands": np.eye(length // 2 + 1, 6)}
+    made = onnx_models.model(f"(float[1,105,1] x) => (y) {{ {body} }}", 17, **constants)
+    graph = onnx.parse(made)
+    stacks, written = noise_for(graph, 1), parse(data := serialize(graph))
+    assert compare(oracle.litert(), data, written, stacks).status == "match"
+    for each in (graph, written):
+        kinds = [node.op.kind for node in each.layers if not isinstance(node.op, ops.Reshape | ops.Slice)]
+        assert kinds == ["FRAME", "MUL", "RFFT", "POWER", "FILTER_BANK"]
+        onnx_models.assert_like_runtime(made, [stacks[0][0]], each)

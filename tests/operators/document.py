@@ -8,6 +8,7 @@ from operators.rows import all_cases, model_file
 
 from tinykiln.cores import find_core
 from tinykiln.formats.onnx.operators import SUPPORTED
+from tinykiln.formats.spectra import LONGEST_MATRIX
 from tinykiln.formats.tflite import audio, complex_numbers, parse, signal_library
 from tinykiln.ops.signal.fourier import LONGEST
 from tinykiln.passes import simplify
@@ -56,6 +57,7 @@ def page():
         audio=audio.READERS,
         signal_library=signal_library.READERS,
         longest=LONGEST,
+        longest_matrix=LONGEST_MATRIX,
     )
 
 

@@ -58,13 +58,14 @@ class Layers:
 
 
 def transforms(layers):
-    rng = layers.rng
-    for type in ("int16", "int32", "float32"):
-        odd = [int(rng.choice([1, 2, 3, 15, 6, 28, 60, 126, 400]))] * (type == "float32")
-        for length in [*odd, *(1 << int(bits) for bits in rng.integers(2, 13, 1 + (type != "int32")))]:
-            layers.add(signal.Rfft(length), (type, rng.choice([length, layers.size(length)])))
-        length = (odd or [length])[0] if rng.integers(2) else length
-        layers.add(signal.Irfft(length), (type, length // 2 + 1, 2))
+    rng, types = layers.rng, ["int16", "int32", "float32"]
+    sizes = [(type, 1 << int(rng.integers(2, 13))) for type in types]
+    sizes.append(("float32", int(rng.choice([1, 2, 3, 15, 6, 28, 60, 126, 400]))))
+    for type, length in sizes:
+        layers.add(signal.Rfft(length), (type, rng.choice([length, layers.size(length)])))
+    type, length = sizes[rng.integers(len(sizes))]
+    layers.add(signal.Irfft(length), (type, length // 2 + 1, 2))
+    for type in types:
         layers.add(signal.Power(), (type, layers.size(), 2))
 
 

@@ -49,6 +49,7 @@ from tinykiln.formats.onnx.scope import NameScope
 from tinykiln.formats.onnx.sequences import SEQUENCES
 from tinykiln.formats.refusals import UNKNOWN_TYPE, Refused, raise_refusals, refuse_nan_weights
 from tinykiln.formats.resource_limits import check_graph, check_size, importing, spend
+from tinykiln.formats.spectra import find_signal_operators
 from tinykiln.graph import Graph, Node, Output, TensorType, require, verify
 from tinykiln.ops.rules import require_supported
 
@@ -104,6 +105,7 @@ class _OnnxReader:
         check_graph(graph)
         refuse_nan_weights(graph)
         make_integer(graph)
+        find_signal_operators(graph)
         name_outputs(graph, self.source.output)
         first = io.channels_first(self.nodes)
         for tensor in (*graph.inputs, *graph.outputs):

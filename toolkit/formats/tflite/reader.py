@@ -10,6 +10,7 @@ from tinykiln.formats.input_shapes import TENSOR_NAME, resolve_input_shapes
 from tinykiln.formats.input_values import Imported, advice_to_fix, fix_inputs, is_setting
 from tinykiln.formats.refusals import UNKNOWN_TYPE, Refused, raise_refusals, refuse_nan_weights
 from tinykiln.formats.resource_limits import check_graph, importing
+from tinykiln.formats.spectra import find_signal_operators
 from tinykiln.formats.tflite import complex_numbers
 from tinykiln.formats.tflite.container import OMITTED, Operator, TfliteSubgraph, damaged, unpack_all
 from tinykiln.formats.tflite.control import CONTROL, RefusedInside
@@ -76,6 +77,7 @@ class _TfliteReader:
         self.scope.finish()
         raise_refusals(graph)
         restore_dense_layers(graph)
+        find_signal_operators(graph)
         tidy_loops(graph)
         verify(graph)
         check_graph(graph)

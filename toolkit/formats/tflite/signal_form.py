@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinykiln import ops
+from tinykiln.formats.spectra import LONGEST_MATRIX, transform_matrix
 from tinykiln.graph import Array, ElementType, Graph, Op, Output, TensorType
 from tinykiln.ops import signal
 
@@ -39,34 +40,37 @@ class _Spelling:
         kept = self.add(ops.Slice((*map(range, leading), range(samples - samples % piece))), x)
         places = np.add.outer(range(0, samples - op.length + 1, op.hop), range(0, op.length, piece)) // piece
         pieces = self.reshaped(kept, *leading, samples // piece, piece)
-        return self.add(ops.Gather(len(leading)), pieces, places.ravel().astype(np.int32))
+        return self.add(ops.Gather(len(leading)), pieces, places.astype(np.int32))
 
-    def parts(self, x: Output, length: int) -> Sequence[Output]:
-        rows = self.reshaped(x, math.prod(x.shape[:-1]), 1, x.shape[-1])
-        return self.add(RfftParts(length), rows).node.outputs
+    def dense(self, x: Output, weights: Array) -> Output:
+        return self.add(ops.FullyConnected(), x, weights, np.zeros(len(weights), np.float32))
 
     def spectrum(self, op: signal.Rfft, x: Output) -> Output:
-        columns = (self.reshaped(part, math.prod(part.shape), 1) for part in self.parts(x, op.length))
-        return self.add(ops.Concatenation(1), *columns)
+        """The runtimes' RFFT2D takes only powers of two. The reader knows another transform by its matrix."""
+        shape = (*x.shape[:-1], op.bins)
+        if op.length.bit_count() > 1 and op.length <= LONGEST_MATRIX:
+            return self.reshaped(self.dense(x, transform_matrix(op.length, x.shape[-1])), *shape, 2)
+        parts = self.add(RfftParts(op.length), self.reshaped(x, *x.shape[:-1], 1, x.shape[-1])).node.outputs
+        return self.add(ops.Concatenation(len(shape)), *(self.reshaped(part, *shape, 1) for part in parts))
 
-    def hartley(self, real: Output, imaginary: Output, length: int) -> Output:
-        """The difference of a spectrum's parts, over both of its halves."""
-        lower, bins = self.add(ops.Sub(), real, imaginary), real.shape[2]
-        both = self.add(ops.Concatenation(2), lower, self.add(ops.Add(), real, imaginary))
-        places = np.concatenate([np.arange(bins), bins + np.arange(length - bins, 0, -1)])
-        return self.add(ops.Gather(2), both, places.astype(np.int32))
+    def hartley(self, z: Output, length: int) -> Output:
+        """The real parts less the imaginary, over both halves of [rows, bins, 2]."""
+        (rows, bins, _), places = z.shape, np.arange(length)
+        real, imaginary = (
+            self.add(ops.Slice((range(rows), range(bins), range(i, i + 1))), z) for i in (0, 1)
+        )
+        both = self.add(
+            ops.Concatenation(1), *(self.add(op, real, imaginary) for op in (ops.Sub(), ops.Add()))
+        )
+        places = np.where(places < bins, places, bins + length - places).astype(np.int32)
+        return self.reshaped(self.add(ops.Gather(1), both, places), rows, length)
 
     def samples(self, op: signal.Irfft, z: Output) -> Output:
         """TFLite has no inverse, but Hartley's transform is its own."""
-        rows, bins = math.prod(z.shape[:-2]), np.arange(op.bins)
-        factors = np.stack([np.ones(op.bins), 2 * bins % op.length > 0]) / op.length
-        turned = self.add(ops.Transpose((0, 2, 1)), self.reshaped(z, rows, op.bins, 2))
-        scaled = self.add(ops.Mul(), turned, factors.astype(np.float32))
-        real, imaginary = (
-            self.add(ops.Slice((range(rows), range(i, i + 1), range(op.bins))), scaled) for i in (0, 1)
-        )
-        real, imaginary = self.parts(self.hartley(real, imaginary, op.length), op.length)
-        return self.hartley(real, imaginary, op.length)
+        factors = np.stack([np.ones(op.bins), 2 * np.arange(op.bins) % op.length > 0], axis=1) / op.length
+        rows = self.reshaped(z, math.prod(z.shape[:-2]), op.bins, 2)
+        turned = self.hartley(self.add(ops.Mul(), rows, factors.astype(np.float32)), op.length)
+        return self.hartley(self.spectrum(signal.Rfft(op.length), turned), op.length)
 
     def of(self, op: Op, x: Output) -> Output | None:
         match op:
@@ -77,12 +81,9 @@ class _Spelling:
             case signal.Irfft():
                 return self.samples(op, x)
             case signal.Power():
-                return self.add(
-                    ops.Sum((1,)), self.add(ops.Square(), self.reshaped(x, math.prod(x.shape[:-1]), 2))
-                )
+                return self.add(ops.Sum((len(x.shape) - 1,)), self.add(ops.Square(), x))
             case signal.FilterBank():
-                rows = self.reshaped(x, math.prod(x.shape[:-1]), x.shape[-1])
-                return self.add(ops.FullyConnected(), rows, op.weights, np.zeros(len(op.weights), np.float32))
+                return self.dense(x, op.weights)
         return None
 
 
