@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 from tinykiln import ops
 from tinykiln.errors import InputError, UnsupportedError
 from tinykiln.graph import Graph, Node, Op, Output, StreamLength, Variable, verify
+from tinykiln.ops.signal.base import SignalOp
 from tinykiln.passes.engine import rewrite
 from tinykiln.passes.pipeline import simplify
-from tinykiln.passes.streaming import loops, movement, pointwise, windows
+from tinykiln.passes.streaming import loops, movement, pointwise, signals, windows
 from tinykiln.passes.streaming.edges import Edges
 from tinykiln.passes.streaming.pulser import MisfitError, Pulsed, Pulser, refuse, resized
 from tinykiln.passes.streaming.result import EdgeMode, Stream
@@ -42,6 +43,7 @@ RULES: dict[type[Op], Callable[[Pulser, Any, Node, pointwise.Operands], pointwis
     ops.Softmax: pointwise.normalization,
     ops.Tile: movement.selection,
     ops.Transpose: movement.transpose,
+    SignalOp: signals.signal,
 }
 
 
