@@ -84,6 +84,8 @@ def _spec(options: Options, cpu: str, board: Board | None) -> BuildSpec:
     asked, npu = options.build, npu_options(options, board)
     build = BuildOptions(find_core(cpu), npu=npu, trace=options.export.profile, **set_values(asked))
     build = replace(build, flash_timing=board.flash_timing if board else build.cpu.flash)
+    if board and not board.fpu and build.cpu.fpu and not build.float_abi:
+        build = replace(build, float_abi="soft")
     if options.tuning.kernels and not options.tuning.autotune:
         kernels = read_kernel_file(options.tuning.kernels)
         kernels.check_options(build, asked.optimize)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tinykiln.errors import InputError
+from tinykiln.flows.chip import with_chip
 from tinykiln.flows.folder.exported import Exported, open_exported
 from tinykiln.flows.options import OPTIONS, Options, Progress, StrPath, flag_of
 from tinykiln.flows.options.option import RUNNING
@@ -29,6 +30,7 @@ def open_request(
     command: str, model: StrPath, keywords: Mapping[str, Any], progress: Progress | None = None
 ) -> Request:
     path, options, progress = Path(model), Options.parse(command, keywords), progress or (lambda *_: None)
+    options = with_chip(options, command)
     if output := options.export.output:  # first, since it mends what a killed run left of a folder
         check_folder(output.parent if command == "quantize" else output)
     if not (command in RUNNING | {"plugin"} and path.is_dir()):
