@@ -22,9 +22,10 @@ from tinykiln.flows.options.keywords import BuildKeywords
 from tinykiln.flows.options.parsers import sample_count
 from tinykiln.flows.pipeline import build_for_dut, load, quantize, run_model, with_pulsing_checked
 from tinykiln.flows.request import open_request
+from tinykiln.flows.tasks.gates import check_headline, headline_failures
 from tinykiln.flows.validation.checks import OutputCheck, plan_check
 from tinykiln.flows.validation.compare import DutRun
-from tinykiln.flows.validation.limits import accuracy_failures, latency_failures
+from tinykiln.flows.validation.limits import latency_failures
 from tinykiln.flows.validation.running import measure_sample, run_samples
 from tinykiln.flows.validation.source import check_import, import_failures
 from tinykiln.graph import Array
@@ -154,18 +155,17 @@ class DeployedModel:
         samples: int | None = None,
         sequence: bool | None = None,
     ) -> None:
-        """The board is exact, and its top-1 accuracy is at least 0.9 or "90%". `labels` go with arrays."""
+        """The board is exact, and its task's own figure is at least 0.9 or "90%". `labels` go with arrays."""
         __tracebackhide__ = True
         limit = parse_share(at_least, "The least accuracy")
         with self._opened(data, sequence, samples, labels, labelled=True) as dataset:
-            if dataset.labels is None:
-                raise InputError(
-                    "assert_accuracy needs labels, and a model with classes.",
-                    "Pass labels, or data that has them.",
-                )
+            check_headline("assert_accuracy", dataset.task(self._model))
             run = self._validate(plan_check(self._model, dataset, needs_accuracy=True))
         self._note(accuracy=run.accuracy)
-        _require_none(run.failures + accuracy_failures(run.accuracy, limit))
+        card = run.scorecard
+        _require_none(
+            run.failures + (headline_failures(card.score, limit, card.headline_title) if card else [])
+        )
 
     def assert_cost(
         self,

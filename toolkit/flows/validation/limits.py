@@ -94,7 +94,3 @@ def estimate_failures(limit: float | None, build: Build) -> list[str]:
     if limit is None or milliseconds is None or milliseconds <= limit:
         return []
     return [f"An inference takes {milliseconds:,.7g} ms (estimated), and the limit is {limit:,.7g} ms."]
-
-
-def accuracy_failures(accuracy: float | None, limit: float | None) -> list[str]:
-    return [] if accuracy is None else headline_failures(accuracy, limit)
