@@ -20,6 +20,9 @@ from tinykiln.flows.chaining import chain_for
 from tinykiln.flows.options import Options
 from tinykiln.flows.pipeline import load
 from tinykiln.flows.request import open_request
+from tinykiln.flows.validation import source
+from tinykiln.flows.validation.chain import CHAIN_CALLS
+from tinykiln.flows.validation.checks import plan_check
 from tinykiln.flows.validation.source import check_import
 from tinykiln.formats import load_model
 
@@ -132,6 +135,22 @@ def test_a_fault_in_pulsing_shows_through_a_chain(tmp_path, monkeypatch):
     result = tinykiln.deploy(network("Abs"), frontend=stage_file(tmp_path, FRAMES), stream=2, board="host")
     assert (result.verdict, result.mismatches, result.source_check) == ("fail", 0, "match")
     assert "without its chain" in result.failures[0]
+
+
+@pytest.mark.parametrize("has_front_end", [False, True])
+def test_the_import_check_does_not_grow_with_the_audio(tmp_path, monkeypatch, has_front_end):
+    text = "(float[1, 4] x, float[1, 4] s) => (float[1, 4] y, float[1, 4] t) { y = Add(x, s) t = Neg(x) }"
+    taking = {"frontend": stage_file(tmp_path, FRAMES)} if has_front_end else {"sample_rate": 8000}
+    request = open_request(
+        "deploy", network_file(tmp_path, text), {"state": ["1=1"], "data": RECORDING, **taking}
+    )
+    model, data = load(request, None)
+    monkeypatch.setattr(
+        source, "check_source", lambda opened, graph, samples, sequence: (len(samples), sequence)
+    )
+    ran = plan_check(model, data)
+    assert len(ran.calls) > 4 * CHAIN_CALLS
+    assert check_import(request, model, data, ran) == (CHAIN_CALLS, True)
 
 
 def test_the_timing_of_a_stream_counts_samples(tmp_path):

@@ -69,6 +69,10 @@ def _check_network(model: Model, samples: Calls, sequence: bool) -> SourceCheck:
 def _samples(model: Model, data: Dataset, ran: OutputCheck | None) -> tuple[Calls, bool]:
     """With whether they are one recording."""
     graph = model.reference
+    if isinstance(ran, SampleCheck) and ran.played:
+        real = ran.calls.real if isinstance(ran.calls, QuantizedSamples) else ran.calls
+        some = [call for each in excerpts(real) for call in each]
+        return some if real is ran.calls else QuantizedSamples(some, graph), ran.sequence
     if isinstance(ran, SampleCheck):
         return ran.calls, ran.sequence
     if ran:
