@@ -16,11 +16,12 @@ from tinykiln.quantize.activation_cache import ActivationCache
 from tinykiln.quantize.convert import QuantizedGraph, convert
 from tinykiln.quantize.equalize import equalize
 from tinykiln.quantize.loops import inside, rewrite_with_bodies
+from tinykiln.quantize.masks import soften_masks
 from tinykiln.quantize.observe import Moments, measure_histograms, measure_moments
 from tinykiln.quantize.options import Progress, QuantizerSettings, no_progress
 from tinykiln.quantize.precision import assign_precisions, assign_weight_bits
 from tinykiln.quantize.ranges import RangeChooser, Ranges
-from tinykiln.quantize.respelling import prefer_quantized_forms
+from tinykiln.quantize.respelling import multiply_by_reciprocals, prefer_quantized_forms
 from tinykiln.quantize.splitting import split_unlike_inputs
 from tinykiln.quantize.traces import Samples
 from tinykiln.quantize.tuning.closed_form import solve_apart
@@ -143,6 +144,8 @@ def measured(
     """Of a graph that is simplified already, and which this may change."""
     on_step("Measuring ranges")
     moments = measure_moments(graph, samples, sequence)
+    if soften_masks(graph, moments) | multiply_by_reciprocals(graph, moments):
+        moments = measure_moments(graph, samples, sequence)
     equalized = settings.equalize and equalize(graph, moments)
     if split_unlike_inputs(graph, moments) or equalized:
         on_step("Equalizing channels")

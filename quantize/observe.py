@@ -16,6 +16,13 @@ BINS = 1024
 _ROWS_IN_LINE = 64
 _SOFTMAX_DEPTH = math.log(512)
 """A score so far below the greatest gets a probability that rounds to nothing in 8 bits."""
+MASKED = "masked"
+"""Marks a softmax's input in which a mask makes many scores low."""
+
+
+def mask_depth(scores: Output) -> float:
+    """A whole row of scores so far below the greatest still adds up to nothing."""
+    return _SOFTMAX_DEPTH + math.log(scores.shape[-1])
 
 
 def by_channel(batch: Array) -> Array:
@@ -31,6 +38,7 @@ class Moments:
         self._total = np.zeros(tensor.shape)
         user = tensor.sole_user
         self._beta = user.op.beta if user and isinstance(user.op, ops.Softmax) and channels > 1 else 0.0
+        self._depth = mask_depth(tensor) if MASKED in tensor.annotations else _SOFTMAX_DEPTH
         self._least_winner, self._greatest_second = math.inf, -math.inf
 
     def add(self, batch: Array) -> None:
@@ -68,8 +76,12 @@ class Moments:
     @property
     def softmax_range(self) -> Range | None:
         """For the input of a softmax: beyond this, clipping hardly changes a probability."""
-        depth = _SOFTMAX_DEPTH / self._beta if self._beta > 0 else None
-        return None if depth is None else (self._least_winner - depth, self._greatest_second + depth)
+        if self._beta <= 0:
+            return None
+        return (
+            self._least_winner - self._depth / self._beta,
+            self._greatest_second + _SOFTMAX_DEPTH / self._beta,
+        )
 
 
 @dataclass

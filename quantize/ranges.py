@@ -12,7 +12,7 @@ from tinykiln.ops.loop import all_nodes
 from tinykiln.quantize import forms
 from tinykiln.quantize.activation_cache import ActivationCache
 from tinykiln.quantize.loops import Link, carried, crossings, inside, is_recurrent
-from tinykiln.quantize.observe import Moments, ValueHistogram
+from tinykiln.quantize.observe import MASKED, Moments, ValueHistogram
 from tinykiln.quantize.options import HEADROOM, RangeMethod
 from tinykiln.quantize.precision import recurrent_nodes
 from tinykiln.quantize.values import Range, rounded
@@ -105,7 +105,8 @@ def _useful(tensor: Output, moments: Moments, limits: Range) -> Range:
     """Without the values that the tensor's only reader cannot tell apart."""
     user = tensor.sole_user
     low, high = moments.softmax_range or (user and forms.saturation(user)) or limits
-    return max(limits[0], min(low, limits[1])), min(limits[1], max(high, limits[0]))
+    least = moments.range[0] if MASKED in tensor.annotations else limits[0]
+    return max(least, min(low, limits[1])), min(limits[1], max(high, limits[0]))
 
 
 def _union(ranges: Sequence[Range]) -> Range:

@@ -61,10 +61,26 @@ def _into_layer_before(op: _Arithmetic, node: Node) -> Output | None:
     return folded
 
 
+def _keeps_channels(node: Node) -> bool:
+    return isinstance(node.op, ops.Reshape) and node.inputs[0].shape[-1:] == node.output.shape[-1:]
+
+
+def _only_dense_layers_read(x: Output) -> bool:
+    """As the three projections of attention read a layer norm."""
+    return x not in x.node.graph.results and all(
+        isinstance(node.op, ops.FullyConnected)
+        or (_keeps_channels(node) and _only_dense_layers_read(node.output))
+        for node in (target.node for target in x.target_inputs)
+    )
+
+
 def _into_layer_after(op: ops.Conv2D | ops.FullyConnected, node: Node) -> Output | None:
     """Padding would stand for the offset instead of zero, so a padded layer takes only a scale."""
-    scaled, weights, bias = node.inputs
-    if scaled.sole_user is not node or not (affine := _as_affine(scaled.node)):
+    operand, weights, bias = node.inputs
+    scaled = operand.node.inputs[0] if _keeps_channels(operand.node) else operand
+    if not (affine := _as_affine(scaled.node)):
+        return None
+    if scaled.sole_user is not node and not _only_dense_layers_read(scaled):
         return None
     x, scale, offset = affine
     padded = isinstance(op, ops.Conv2D) and any(op.window.before + op.window.after)
@@ -74,6 +90,7 @@ def _into_layer_after(op: ops.Conv2D | ops.FullyConnected, node: Node) -> Output
     if np.ptp(scale) and int8_form(op.filters(node)):
         return None  # a scale for each input would take hybrid weights off their grid
     shifts = (weights.value * offset).reshape(len(bias.value), -1).sum(axis=1)
+    x = x if scaled == operand else node.graph.add(operand.node.op, x)
     return _with_constants(node, op, x, weights.value * scale, bias.value + shifts)
 
 
