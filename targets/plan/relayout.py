@@ -12,6 +12,7 @@ import numpy as np
 
 from tinykiln import ops
 from tinykiln.graph import FeatureLayout, Graph, Node, Output
+from tinykiln.ops.attention import Attention
 from tinykiln.ops.ring import RingWrite
 from tinykiln.targets.plan import views
 from tinykiln.targets.plan.binding import Binding
@@ -24,11 +25,20 @@ _MOST_TRIALS = 96
 """Each trial binds every layer, so their number may not grow with the model."""
 
 
+def _is_only_packed(tensor: Output) -> bool:
+    """Attention copies each head to a panel from wherever it lies, so a copy before that only costs RAM."""
+    readers = [target.node for target in tensor.target_inputs]
+    return bool(readers) and all(
+        isinstance(node.op, Attention) or (views.is_view(node) and _is_only_packed(node.output))
+        for node in readers
+    )
+
+
 def _alternatives(tensor: Output, binding: Binding) -> Iterator[FeatureLayout]:
     location, row_major = binding.locations.get(tensor), FeatureLayout.ordered(tensor.shape)
     if location is None or location.turn or isinstance(tensor.node.op, RingWrite):
         return
-    if not location.layout.matches(row_major):
+    if not location.layout.matches(row_major) and not _is_only_packed(tensor):
         yield row_major
     if tensor.node.inputs and not views.is_view(tensor.node):
         for user in (target.node for target in tensor.target_inputs):

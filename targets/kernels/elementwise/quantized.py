@@ -23,6 +23,7 @@ from tinykiln.targets.kernels.math.fixed_point import (
     requantize,
     requantize_product,
     rescale,
+    rescale_product,
     rounding_shift,
 )
 from tinykiln.targets.kernels.math.float_bits import clamp as clamp_float
@@ -91,29 +92,41 @@ def _comparison(op: ops.Comparison, spec: LayerSpec) -> ElementFunction:
     return _centred(spec, write, 2)
 
 
-def _two_slopes(code: Code, x: Expr, above: Requantization, slope: Expr, below: Requantization) -> Expr:
+def _two_slopes(code: Code, x: Expr, above: Requantization, product: Expr, below: Requantization) -> Expr:
     if lanes_of(x) > 1:
-        # Each side is 0 where the other counts, so the two add up.
-        sides = (
-            rescale(code, maximum(x, 0), above.multiplier),
-            rescale(code, minimum(x, 0) * slope, below.multiplier),
-        )
-        return clamp(sides[0] + sides[1] + above.zero_point, above.low, above.high)
-    result, is_byte = code.cell(0), above.high - above.low < 256
+        return where(x >= 0, requantize(code, x, above), requantize(code, product, below))
+    result = code.cell(0)
     for holds in code.branches(x >= 0):
-        factor, to = (1, above) if holds else (slope, below)
-        result.set(requantize_product(code, x, factor, to) if is_byte else requantize(code, x * factor, to))
+        result.set(requantize(code, x, above) if holds else requantize(code, product, below))
     return result.value
 
 
 def _prelu(op: ops.PRelu, spec: LayerSpec) -> ElementFunction:
-    above, below = op.requantizations(spec.node)
-    return _centred(spec, lambda code, x, slope: _two_slopes(code, x, above, slope, below), 1.5)
+    """For bytes, the side above zero is a table. Each side is 0 where the other counts, so they add up."""
+    (above, below), (x, slope) = op.requantizations(spec.node), (each.type for each in spec.inputs)
+    if x.element_type.size > 1:
+        return _centred(spec, lambda code, a, b: _two_slopes(code, a, above, a * b, below), 1.5)
+    rising = above.apply(np.arange(x.element_type.limits[1] - x.zero_point + 1)).astype(x.element_type.dtype)
+
+    def prepare(context: KernelContext) -> Function:
+        code, table = context.code, context.table(rising)
+
+        def write(stored: Expr, factor: Expr) -> Expr:
+            centred = code.let(stored - x.zero_point)
+            index = code.let(maximum(centred, 0))
+            falling = rescale_product(code, minimum(centred, 0), factor - slope.zero_point, below.multiplier)
+            entry = table.load(index) if lanes_of(index) == 1 else table.gather(index)
+            return clamp(entry + falling, above.low, above.high)
+
+        return write
+
+    cost = 11 if spec.backend.halfword_multiply else 5 + 0.7 * spec.overheads.requantization
+    return ElementFunction("prelu", prepare, cost, vectors=True, flash=rising.nbytes)
 
 
 def _leaky_relu(op: ops.LeakyRelu, spec: LayerSpec) -> ElementFunction:
     above, below = op.requantization(spec.node), op.below_zero(spec.node)
-    return _centred(spec, lambda code, x: _two_slopes(code, x, above, 1, below), 1.5)
+    return _centred(spec, lambda code, x: _two_slopes(code, x, above, x, below), 1.5)
 
 
 def _rescaled(op: ops.Abs | ops.Rectifier, spec: LayerSpec) -> ElementFunction:

@@ -75,11 +75,15 @@ def rescale_doubled(code: Code, doubled: Expr, multiplier: Multiplier, offset: i
     return (upper + (doubled >> 31)) >> shift if shift else upper
 
 
+def rescale_product(code: Code, a: Expr, b: Expr, multiplier: Multiplier, offset: int = 0) -> Expr:
+    """`rescale` of a * b, which must fit 31 bits, plus an offset. Work on `b` alone can leave a loop."""
+    if lanes_of(a) > 1 or not code.backend.intrinsics.upper_product or multiplier.exponent > 0:
+        return rescale(code, a * b, multiplier) + offset
+    return rescale_doubled(code, a * code.let(2 * b), multiplier, offset)
+
+
 def requantize_product(code: Code, a: Expr, b: Expr, to: Requantization) -> Expr:
-    """`requantize` of a * b, which must fit 31 bits. Work on `b` alone can leave a loop."""
-    if lanes_of(a) > 1 or not code.backend.intrinsics.upper_product:
-        return requantize(code, a * b, to)
-    return clamp(rescale_doubled(code, a * code.let(2 * b), to.multiplier, to.zero_point), to.low, to.high)
+    return clamp(rescale_product(code, a, b, to.multiplier, to.zero_point), to.low, to.high)
 
 
 def rescale_wide(x: Expr, multiplier: Multiplier) -> Expr:
