@@ -11,8 +11,9 @@ from tinykiln.ops.core_floats import crossings
 from tinykiln.passes import simplify
 from tinykiln.passes.attention import fuse_attention
 from tinykiln.passes.elementwise import join_tables
-from tinykiln.passes.engine import run_passes
+from tinykiln.passes.engine import Pass, run_passes
 from tinykiln.passes.io_types import with_io_types
+from tinykiln.passes.signed import sign_activations
 from tinykiln.targets.backends.lookup import target_for
 from tinykiln.targets.choices import KernelChoices
 from tinykiln.targets.ethos_u.offload import offloaded_library
@@ -49,9 +50,9 @@ def with_edges(graph: Graph, options: BuildOptions) -> Graph:
 
 def simplified_for(graph: Graph, options: BuildOptions) -> Graph:
     simplified = simplify(graph, remove_dead_channels=options.remove_dead_channels)
-    run_passes(simplified, [("join tables", join_tables)])
-    if not options.npu:  # which runs these layers itself
-        run_passes(simplified, [("fuse attention", fuse_attention)])
+    tables: Pass = ("join tables", join_tables)
+    for_the_cpu = [("sign activations", sign_activations), tables, ("fuse attention", fuse_attention)]
+    run_passes(simplified, [tables] if options.npu else for_the_cpu)
     check_plannable(simplified)
     return simplified
 

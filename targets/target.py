@@ -106,6 +106,8 @@ class DepthwiseFamily:
     reach: int = 1 << 30
     """The longest stride that it can follow."""
     takes_lines: bool = False
+    takes_halfwords: bool = False
+    """As weights."""
 
 
 @dataclass(frozen=True)

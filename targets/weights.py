@@ -59,6 +59,8 @@ class Filters:
             requantization=node.op.requantization(node),
             int4=weights.quantization.bits == 4,
         )
+        if not filters.nine_bit.any():
+            filters = replace(filters, weights=filters.weights.astype(np.int8, copy=False))
         return filters if filters.sharers > 1 else filters._tamed()
 
     def _hybrid(self, weights: Array, steps: Array) -> Self:
@@ -119,6 +121,32 @@ class Filters:
     def symmetric(self) -> bool:
         """No weight is -128, as TFLite's specification asks."""
         return bool(self.weights.min() > -128)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """What must come off each channel's weights for them to fit int8, as uint8 weights may not."""
+        if self.weights.dtype != np.int16:
+            return np.zeros(self.channels, np.int16)
+        least, greatest = self.weights.min(axis=1), self.weights.max(axis=1)
+        return np.asarray(np.maximum(np.minimum(least + 128, 0), greatest - 127))
+
+    @property
+    def nine_bit(self) -> Array:
+        """For each channel, whether a weight lies beyond int8."""
+        return np.asarray(self.offsets != 0)
+
+    @cached_property
+    def less_offsets(self) -> Self:
+        """Its sums lack each channel's offset times the sum of the stored inputs."""
+        weights = (self.weights - self.offsets[:, None]).astype(np.int8)
+        return replace(self, weights=weights, bias=self.folded_bias, zero_point=0)
+
+    @cached_property
+    def without_nine_bit(self) -> Self:
+        """Those channels' results are wrong, and must be computed again."""
+        if self.weights.dtype == np.int8:
+            return self
+        return replace(self, weights=(self.weights * ~self.nine_bit[:, None]).astype(np.int8))
 
     def sums_fit(self, bits: int) -> bool:
         return self._furthest < 1 << bits - 1

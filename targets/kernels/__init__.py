@@ -7,6 +7,7 @@ from tinykiln import ops
 from tinykiln.graph import Node, Op, Output
 from tinykiln.ops.attention import Attention
 from tinykiln.ops.ring import RingAdvance, RingWrite
+from tinykiln.ops.signed import SIGNED
 from tinykiln.ops.trees import TreeEnsemble
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
 from tinykiln.targets.kernels.conv.convolution import convolution
@@ -73,6 +74,7 @@ KERNELS: dict[type[Op], Sequence[Callable[[LayerSpec], Candidates]]] = {
     TreeEnsemble: [tree_ensemble],
     **SIGNAL_KERNELS,
 }
+KERNELS |= {signed: KERNELS[kind] for kind, signed in SIGNED.items()}
 
 
 def runtime_inputs(node: Node) -> Sequence[Output]:

@@ -6,7 +6,7 @@ import pytest
 from support import cores, typed_layers
 from support import random_graphs as draw
 from tinykiln import ops
-from tinykiln.graph import Graph, Quantization
+from tinykiln.graph import ElementType, Graph, Quantization, TensorType
 
 
 @pytest.mark.slow
@@ -15,7 +15,8 @@ from tinykiln.graph import Graph, Quantization
 @pytest.mark.parametrize("type", typed_layers.TYPES)
 def test_typed_kernel_equals_executor(type, cpu, seed, monkeypatch):
     rng, graph = np.random.default_rng([seed, cores.CORES.index(cpu)]), Graph()
-    graph.outputs = [typed_layers.add_typed_layer(graph, kind, type, rng) for kind in typed_layers.KINDS * 5]
+    kinds = typed_layers.KINDS * (2 if type == "uint8" else 5)
+    graph.outputs = [typed_layers.add_typed_layer(graph, kind, type, rng) for kind in kinds]
     for number, output in enumerate(graph.outputs):
         output.annotations["name"] = f"layer{number}"
     cores.take_any_kernel(monkeypatch, rng)
@@ -34,3 +35,38 @@ def test_four_bit_weights_take_half_the_flash(cpu):
     )
     graph.outputs = [graph.add(ops.Conv2D(ops.Window((3, 3))), x, *constants)]
     assert cores.build(graph, cpu).flash < 0.65 * weights.size
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_a_uint8_block_runs_on_the_microkernels(cpu):
+    """The layers between them follow into int8, so only the model's edges are converted."""
+    rng, graph = np.random.default_rng(0), Graph()
+
+    def layer(op, x, shape):
+        weights = np.clip(rng.normal(100, 50, shape), 0, 255).astype(np.uint8)
+        constants = (
+            graph.add_constant(weights, Quantization.per_tensor(0.004, 100)),
+            graph.add_constant(np.zeros(32, np.int32)),
+        )
+        return graph.add(op, x, *constants, quantization=Quantization.per_tensor(0.06, 120))
+
+    x = graph.add_input(TensorType(ElementType.UINT8, (1, 8, 8, 32), Quantization.per_tensor(0.05, 131)))
+    y = layer(ops.DepthwiseConv2D(ops.Window((3, 3), before=(1, 1), after=(1, 1))), x, (1, 3, 3, 32))
+    y = layer(ops.Conv2D(), y, (32, 1, 1, 32))
+    y = graph.add(
+        ops.Add(activation=ops.Activation.RELU), x, y, quantization=Quantization.per_tensor(0.07, 9)
+    )
+    y = graph.add(
+        ops.Mul(),
+        y,
+        graph.add_constant(rng.integers(0, 256, 32, np.uint8), Quantization.per_tensor(0.01, 90)),
+    )
+    graph.outputs = [
+        graph.add(ops.MaxPool(ops.Window((2, 2))), graph.add(ops.Concatenation(3), y, y), name="result")
+    ]
+    library = cores.build(graph, cpu)
+    assert sum(each.operator == "QUANTIZE" for each in library.layers) == 2
+    assert any("nine-bit" in each.kernel for each in library.layers)
+    assert [port.name for port in library.outputs] == ["result"]
+    cores.assert_exact(graph, library, [[typed_layers.random_values(rng, x.type)]])

@@ -180,7 +180,7 @@ def depthwise(core: Core, layer: DepthwiseLayer) -> Iterator[DepthwiseFamily | s
         )
     else:
         if feature == "dsp" and not layer.filters.int4 and layer.filters.weights.shape[1] > 1:
-            yield family(DepthwiseDsp, (6, 3), (5, 5), (4, 4), (3, 3))
+            yield replace(family(DepthwiseDsp, (6, 3), (5, 5), (4, 4), (3, 3)), takes_halfwords=True)
             yield family(DepthwiseMla, (6, 3), (5, 3), (3, 3), (1, 4))
         else:
             yield family(DepthwiseMla, (6, 3), (5, 3), (4, 3), (4, 5), (5, 4), (3, 3), (1, 4))

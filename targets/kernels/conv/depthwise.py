@@ -16,7 +16,7 @@ from tinykiln.targets.codegen.tir import Expr, all_of, clamp, select
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
 from tinykiln.targets.kernels.conv.columns import Cover, Stretch, cover
 from tinykiln.targets.kernels.conv.convolution import convolution
-from tinykiln.targets.kernels.conv.depthwise_tir import tir_depthwise
+from tinykiln.targets.kernels.conv.depthwise_tir import mended, tir_depthwise
 from tinykiln.targets.kernels.conv.epilogue import requantizer
 from tinykiln.targets.kernels.conv.gemm import LOOP_SIZE
 from tinykiln.targets.microkernel import DepthwiseMicrokernel, DepthwiseShape, lines_under
@@ -51,13 +51,17 @@ def depthwise(spec: LayerSpec) -> Candidates:
         yield f"the window has more than {_MOST_TAPS} taps"
     else:
         yield from (each for each in found if isinstance(each, str))
+        if filters.nine_bit.any():
+            yield tir_depthwise(spec, window, filters)
         for family in families:
-            own = filters.by_lines if family.takes_lines else filters
+            taken = filters if family.takes_halfwords else filters.without_nine_bit
+            own = taken.by_lines if family.takes_lines else taken
             reachable = not x.turns and x.row_stride * window.dilation[0] <= family.reach
             for direct, (outputs, held_taps) in itertools.product(
                 (False, True)[: 1 + reachable], family.sizes
             ):
-                yield _DepthwisePlan(spec, window, own, family, outputs, held_taps, direct).kernel()
+                kernel = _DepthwisePlan(spec, window, own, family, outputs, held_taps, direct).kernel()
+                yield kernel if taken is filters else mended(kernel, spec, window, filters)
 
 
 class _Addresses(NamedTuple):

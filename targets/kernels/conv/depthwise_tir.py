@@ -1,6 +1,7 @@
-"""DepthwiseWriter convolution for the types that have no assembly microkernel."""
+"""Depthwise convolution for the types that have no assembly microkernel."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,12 +20,33 @@ from tinykiln.targets.weights import Filters
 _MOST_UNROLLED_TAPS = 25
 
 
-def tir_depthwise(spec: LayerSpec, window: Window, filters: Filters) -> Kernel:
+def mended(kernel: Kernel, spec: LayerSpec, window: Window, filters: Filters) -> Kernel:
+    """After each of its steps, the channels with nine-bit weights are computed again."""
+    again = tir_depthwise(spec, window, filters, only_nine_bit=True)
+
+    def emit(context: KernelContext) -> None:
+        kernel.emit(context)
+        top, rows = context.band(context.output.operand)
+        for row in context.code.loop(rows):
+            again.emit(replace(context, step=top + row))
+
+    counts, flash = kernel.counts + again.counts, kernel.flash + again.flash
+    return replace(kernel, name=f"{kernel.name} mended", emit=emit, counts=counts, flash=flash, constants=0)
+
+
+def tir_depthwise(spec: LayerSpec, window: Window, filters: Filters, only_nine_bit: bool = False) -> Kernel:
     sums, (x,), shape = Sums(spec, filters), spec.inputs, spec.output.layout.shape
     _, height, width, channels = x.layout.shape
     adjacent = x.layout.strides[3] == spec.output.layout.strides[3] == 1 and filters.channels == channels >= 4
     lanes, taps = 4 if sums.vectors and adjacent else 1, math.prod(window.size)
     blocks = block_starts(filters.channels, lanes)
+    if only_nine_bit:
+        blocks = [start for start in blocks if filters.nine_bit[start : start + lanes].any()]
+
+    def first_channel(context: KernelContext, block: Expr) -> Expr:
+        if only_nine_bit:
+            return context.table(np.array(blocks, np.int32)).load(block)
+        return context.code.let(minimum(block * lanes, blocks[-1]))
 
     def emit(context: KernelContext) -> None:
         code, row = context.code, context.step
@@ -35,7 +57,7 @@ def tir_depthwise(spec: LayerSpec, window: Window, filters: Filters) -> Kernel:
                 all_of(lies_inside(window, 0, top, height), lies_inside(window, 1, left, width))
             ):
                 for block in code.loop(len(blocks)):
-                    channel = code.let(minimum(block * lanes, blocks[-1]))
+                    channel = first_channel(context, block)
                     total = summed(context, inside, (batch, top, left), block, channel)
                     context.output.store(
                         [batch, row, column, channel], requantizer(context, filters, channel, lanes)(total)
@@ -84,6 +106,9 @@ def tir_depthwise(spec: LayerSpec, window: Window, filters: Filters) -> Kernel:
         steps,
         emit,
         counts=Counts(math.prod(shape[:3]) * (len(blocks) * each + 20) + steps * spec.overheads.step),
-        flash=400 + 12 * min(taps, _MOST_UNROLLED_TAPS) + filters.weights.nbytes + 9 * filters.channels,
+        flash=400
+        + 12 * min(taps, _MOST_UNROLLED_TAPS)
+        + min(len(blocks) * lanes, filters.channels) * filters.weights[0].nbytes
+        + 9 * filters.channels,
         remark=sums.remark,
     )

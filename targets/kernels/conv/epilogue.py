@@ -2,21 +2,33 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from tinykiln.graph import Array
+from tinykiln.ops.fixed_point import Multiplier
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Expr, cast, clamp, lanes_of, maximum, minimum, select, spread
 from tinykiln.targets.kernel import LayerSpec
-from tinykiln.targets.kernels.math.fixed_point import high_multiply, rounding_shift
+from tinykiln.targets.kernels.math.fixed_point import high_multiply, requantize_product, rounding_shift
+from tinykiln.targets.target import Backend
 from tinykiln.targets.weights import Filters
+
+
+def has_short_requantizer(backend: Backend, filters: Filters) -> bool:
+    """Nine-bit weights miss the microkernels' own. Most have one multiplier, which goes in the code."""
+    if not (filters.nine_bit.any() and backend.intrinsics.upper_product and filters.sums_fit(30)):
+        return False
+    return not (np.ptp(filters.to.multiplier.mantissa) or np.ptp(filters.to.multiplier.exponent))
 
 
 def result_cost(spec: LayerSpec, filters: Filters) -> float:
     """Of one result, or one vector of them."""
     if not filters.requantization:
         return (8 if spec.has_fpu else 40) * (1 if filters.steps is None else 1.5)
+    if has_short_requantizer(spec.backend, filters):
+        return 0.5 * spec.overheads.requantization
     return spec.overheads.requantization * (
         2.5 if filters.accumulator == "int64" else 0.8 if filters.to.wide else 1
     )
@@ -32,6 +44,9 @@ def requantizer(
     if not filters.requantization:
         return lambda total: _activated(total, *filters.activation.value)
     code, to, multiplier = context.code, filters.to, filters.to.multiplier
+    if has_short_requantizer(code.backend, filters):
+        shared = replace(to, multiplier=Multiplier(multiplier.mantissa[0], multiplier.exponent[0]))
+        return lambda total: requantize_product(code, total, 1, shared)
     mantissas = multiplier.short_mantissa if to.wide else multiplier.mantissa
     mantissa = _by_channel(context, mantissas.astype(np.int32), channel, lanes)
     shift = code.let(_by_channel(context, (-multiplier.exponent).astype(np.int8), channel, lanes))

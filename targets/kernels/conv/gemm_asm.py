@@ -8,9 +8,9 @@ import numpy as np
 
 from tinykiln.graph import ElementType
 from tinykiln.targets.codegen.context import KernelContext
-from tinykiln.targets.codegen.tir import Expr, minimum
+from tinykiln.targets.codegen.tir import Expr, minimum, spread
 from tinykiln.targets.kernel import LayerSpec
-from tinykiln.targets.kernels.conv.epilogue import requantizer, result_cost
+from tinykiln.targets.kernels.conv.epilogue import has_short_requantizer, requantizer, result_cost
 from tinykiln.targets.kernels.conv.gemm import (
     Gemm,
     GemmConfig,
@@ -30,7 +30,8 @@ def asm_configs(spec: LayerSpec, filters: Filters) -> Iterator[GemmConfig | str]
     if filters.accumulator != "int32":
         yield "the sums need 64 bits"
         return
-    for packed_in in [filters, filters.bare][: filters.sharers]:
+    forms = [filters.less_offsets] if filters.nine_bit.any() else [filters, filters.bare][: filters.sharers]
+    for packed_in in forms:
         for family in spec.backend.gemms(packed_in):
             yield from [family] if isinstance(family, str) else _configs(spec, filters, packed_in, family)
 
@@ -45,6 +46,7 @@ def _configs(
             build = partial(_product, spec, both[0], both[1], family, width)
             has_tails = family.has_epilogue and not family.paired
             stages = family.stages and pixels > 1 and filters.sharers == 1 and bool(filters.epilogue(1))
+            stages &= packed_in is filters
             yield GemmConfig(
                 pixels, build, family.unrolls, family.chunk, family.widens, family.paired, has_tails, stages
             )
@@ -73,9 +75,14 @@ def _product(
     group: PixelGroup,
     variant: GemmVariant,
 ) -> Gemm:
-    """Where `packed_in` has no bias, the records serve every layer with these weights, and TIR finishes."""
+    """Where `packed_in` is not `filters`, TIR finishes the sums.
+
+    Records with no bias serve every layer with these weights. For nine-bit weights, a last record of ones
+    gives the sum of each pixel's inputs.
+    """
     im2col, int4 = group.im2col, packed_in.int4
-    shares = packed_in.bias is not filters.bias
+    has_offsets = bool(filters.nine_bit.any())
+    shares, sums_size = packed_in is not filters and not has_offsets, 4 * group.pixels * width
     shape = GemmShape(
         spec.target.core,
         group.pixels,
@@ -86,7 +93,7 @@ def _product(
         im2col.stride if group.pixels > 1 else 0,
         group.pixel_stride,
         variant.unroll,
-        filters.epilogue(group.channel_stride) if family.has_epilogue and not shares else None,
+        filters.epilogue(group.channel_stride) if family.has_epilogue and packed_in is filters else None,
         small_sums=packed_in.symmetric and packed_in.sums_fit(24),
         int4=int4,
         code_cache=spec.target.code_cache,
@@ -94,10 +101,13 @@ def _product(
     )
     microkernel = _fitted(family, shape, variant.most_code)
     adjacent = group.channel_stride == filters.result_size and filters.channels >= width
-    lanes = family.lanes if adjacent else 1
+    lanes, is_short = family.lanes if adjacent else 1, has_short_requantizer(spec.backend, filters)
 
     def add_records(context: KernelContext) -> Expr:
-        packed = microkernel.pack(filters.weights, packed_in.folded_bias, filters.scaling)
+        packed = microkernel.pack(packed_in.weights, packed_in.folded_bias, filters.scaling)
+        if has_offsets:
+            ones = microkernel.pack(np.ones_like(packed_in.weights), 0 * filters.bias, filters.scaling)
+            packed = np.concatenate([packed, ones[:1]])
         return (context.shared if shares else context.constants).add(packed)
 
     def emit_staged(context: KernelContext, patches: Expr, to: Expr, scratch: Expr, groups: Expr) -> None:
@@ -109,10 +119,17 @@ def _product(
         if shape.epilogue:
             code.run(microkernel.block, patches, records, to)
             return
+        if has_offsets:
+            ones = records + len(microkernel.blocks) * microkernel.record_size
+            code.run(microkernel.block, patches, ones, scratch + sums_size)
         for block in code.loop(len(microkernel.blocks)):
             code.run(microkernel.block, patches, records + block * microkernel.record_size, scratch)
             start = code.let(minimum(block * width, microkernel.blocks[-1]))
-            for index in code.loop(min(width, filters.channels) // lanes):
+            inputs = code.memory(scratch + sums_size, "int32")
+            totals = [
+                spread(inputs.load(pixel * width), lanes) for pixel in range(group.pixels * has_offsets)
+            ]
+            for index in code.loop(min(width, filters.channels) // lanes, unroll=width if is_short else 1):
                 channel = index * lanes
                 finish, sums = (
                     requantizer(context, filters, start + channel, lanes),
@@ -123,13 +140,26 @@ def _product(
                     if shares
                     else 0
                 )
+                offset = context.table(filters.offsets).load(start + channel, lanes) if has_offsets else 0
                 written = context.output.memory(to + (start + channel) * group.channel_stride)
-                for pixel in code.loop(group.pixels, unroll=1 if spec.backend.few_registers else 2):
+                for pixel in code.loop(
+                    group.pixels,
+                    unroll=group.pixels if has_offsets else 1 if spec.backend.few_registers else 2,
+                ):
                     position = pixel * (group.pixel_stride // filters.result_size)
-                    written.store(position, finish(sums.load(pixel * width, lanes) + bias))
+                    total = sums.load(pixel * width, lanes) + bias
+                    total += offset * totals[pixel] if has_offsets else 0
+                    written.store(position, finish(total))
 
-    name, size = f"{family.name} {group.pixels}x{width}" + " int4" * int4, microkernel.block.size
-    records, call = len(microkernel.blocks) * microkernel.record_size, spec.overheads.gemm_call
+    name, size = (
+        f"{family.name} {group.pixels}x{width}" + " int4" * int4 + " nine-bit" * has_offsets,
+        microkernel.block.size,
+    )
+    blocks, call = len(microkernel.blocks) + has_offsets, spec.overheads.gemm_call
+    records, tables = (
+        blocks * microkernel.record_size,
+        0 if shape.epilogue else (5 + 2 * has_offsets) * filters.channels,
+    )
     if variant.stages:
         name, scratch = f"{name} staged by block", microkernel.record_size
         return Gemm(
@@ -138,14 +168,14 @@ def _product(
     counts = microkernel.block.counts() + call
     if not shape.epilogue:
         counts += 12 + group.pixels * width / lanes * result_cost(spec, filters)
-        counts = counts.repeated(len(microkernel.blocks), size + 256 <= spec.target.code_cache)
+        counts = counts.repeated(blocks, size + 256 <= spec.target.code_cache)
     return Gemm(
         name,
         in_a_loop(counts, size, spec.target.code_cache),
         size,
-        records // (filters.sharers if shares else 1) + (0 if shape.epilogue else 5 * filters.channels),
+        records // (filters.sharers if shares else 1) + tables,
         group_by_group(group, emit),
-        scratch=0 if shape.epilogue else 4 * group.pixels * width,
+        scratch=0 if shape.epilogue else sums_size << has_offsets,
         remark="" if not family.has_epilogue or filters.epilogue(1) else filters.epilogue_remark,
-        constants=0 if shares else records + (0 if shape.epilogue else 5 * filters.channels + 8),
+        constants=0 if shares else records + (tables and tables + 8 + 4 * has_offsets),
     )

@@ -32,7 +32,7 @@ class Sums:
     def remark(self) -> str:
         if self.is_float and not self.spec.has_fpu:
             return "there is no FPU, so a quantized model would be many times faster"
-        return "legacy uint8 has no tuned microkernel; convert the model to int8" * (
+        return "beside an NPU, uint8 has no tuned microkernel; convert the model to int8" * (
             self.filters.element_type is ElementType.UINT8
         )
 

@@ -7,18 +7,19 @@ import numpy as np
 
 from tinykiln.cores import Counts
 from tinykiln.graph import Array, ElementType
-from tinykiln.ops import DepthwiseConv2D
+from tinykiln.ops import DepthwiseConv2D, Window
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import divide, minimum
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec, bands
 from tinykiln.targets.kernels.conv.convolution import as_convolution, even_stride
+from tinykiln.targets.kernels.conv.depthwise_tir import mended
 from tinykiln.targets.kernels.conv.im2col import Im2col
 from tinykiln.targets.kernels.conv.patches import PatchReader
 from tinykiln.targets.kernels.conv.runs import Run, SweptLayer
 from tinykiln.targets.kernels.conv.strips import Strip, is_on_words, segment_widths
 from tinykiln.targets.microkernel import block_starts
 from tinykiln.targets.operand import Rows
-from tinykiln.targets.sweep import WORD, Packing, StripOrder, StripShape, SweepShape
+from tinykiln.targets.sweep import WORD, Packing, StripOrder, StripShape, SweepFamily, SweepShape
 from tinykiln.targets.weights import Filters
 
 _SLICES = (8, 16, 24, 32, 64)
@@ -35,6 +36,14 @@ def sweeps(spec: LayerSpec) -> Candidates:
     if not family or spec.is_blocked or not (found := as_convolution(spec)):
         return
     (spec, window), filters = found, Filters.of(spec.node)
+    if not filters.nine_bit.any():
+        yield from _sweeps(spec, window, filters, family)
+    elif isinstance(spec.node.op, DepthwiseConv2D) and spec.inputs[0].layout.shape[3] > 1:
+        for kernel in _sweeps(spec, window, filters.without_nine_bit, family):
+            yield kernel if isinstance(kernel, str) else mended(kernel, spec, window, filters)
+
+
+def _sweeps(spec: LayerSpec, window: Window, filters: Filters, family: SweepFamily) -> Candidates:
     is_bytes = filters.element_type is ElementType.INT8 and filters.result_size == 1
     adjoin = all(x.layout.strides[3] == 1 or x.layout.shape[3] == 1 for x in (spec.inputs[0], spec.output))
     if not (is_bytes and adjoin and filters.sharers == 1 and filters.epilogue(1)):

@@ -40,6 +40,8 @@ def winograd(spec: LayerSpec) -> Candidates:
     filters = Filters.of(spec.node)
     if filters.sharers > 1 or output.element_size > 1 or not filters.sums_fit(_SUM_BITS):
         return
+    if filters.nine_bit.any():
+        return
     _, by_row, by_column, by_channel = output.layout.strides
     if not (epilogue := filters.by_lines.epilogue(by_channel)):
         return
