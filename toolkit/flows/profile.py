@@ -156,6 +156,7 @@ def _result(
         layers=tuple(layers),
         inspection=describe_plan(model, build),
         npu=describe_npu(build.library, dut.board),
+        note=dut.note,
     )
 
 
