@@ -1,6 +1,7 @@
 """Casts, and the way into and out of a quantization."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tinykiln.targets.kernels.elementwise.loops import ElementFunction, Function
 from tinykiln.targets.kernels.math import float_bits
 from tinykiln.targets.kernels.math.fixed_point import requantize
 from tinykiln.targets.kernels.math.float_bits import bits, equal, from_bits, is_nan, magnitude, where
+from tinykiln.targets.kernels.math.long_integers import nearest_float
 
 _FLOAT = ElementType.FLOAT32
 _ROUNDER = 1.5 * 2**23
@@ -29,7 +31,9 @@ def casting(spec: LayerSpec) -> ElementFunction:
     op, source = spec.node.op, spec.inputs[0].type.element_type
     assert isinstance(op, ops.Cast)
 
-    def convert(x: Expr) -> Expr:
+    def convert(code: Code, x: Expr) -> Expr:
+        if source is ElementType.UINT64 and op.to is _FLOAT:
+            return nearest_float(code, x)
         if op.to is ElementType.BOOL:
             return cast(equal(magnitude(x) if source is _FLOAT else x, 0), "int32") ^ 1
         if source is _FLOAT and op.to is not _FLOAT:
@@ -39,7 +43,7 @@ def casting(spec: LayerSpec) -> ElementFunction:
 
     cost = 2 + _float_cost(spec, _FLOAT in (source, op.to))
     return ElementFunction(
-        "cast", lambda context: convert, cost, vectors=ElementType.INT64 not in (source, op.to)
+        "cast", lambda context: partial(convert, context.code), cost, vectors=max(source.size, op.to.size) < 8
     )
 
 
