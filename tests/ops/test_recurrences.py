@@ -6,6 +6,7 @@ import pytest
 from tinykiln import ops
 from tinykiln.graph import ElementType, Graph, TensorType
 from tinykiln.ops import stacked
+from tinykiln.ops.ring import RingAdvance, RingWrite
 from tinykiln.ops.signal import NoiseEstimate
 
 
@@ -22,6 +23,16 @@ def delay_line(graph, rng):
     held = graph.add_variable(rng.integers(99, size=shape, dtype=np.int32))
     line = graph.add(ops.Concatenation(axis), held, x)
     graph.updates[held], graph.outputs = tail(graph, line, axis, length), [line]
+    return 99
+
+
+def ring(graph, rng):
+    pulse = int(rng.integers(1, 4))
+    rows, x = pulse + int(rng.integers(6)), graph.add_input(TensorType(ElementType.INT32, (2, pulse, 3)), "x")
+    held = graph.add_variable(rng.integers(99, size=(2, rows, 3), dtype=np.int32))
+    cursor = graph.add_variable(np.int32([-rng.integers(9)]))
+    graph.updates[held] = graph.add(RingWrite(), held, x, cursor)
+    graph.updates[cursor], graph.outputs = graph.add(RingAdvance(pulse, rows), cursor), [held, cursor]
     return 99
 
 
@@ -50,7 +61,7 @@ def running_sum(graph, rng):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("make", [delay_line, noise_estimate, countdown, running_sum])
+@pytest.mark.parametrize("make", [delay_line, ring, noise_estimate, countdown, running_sum])
 def test_each_kind_of_state(make, seed, monkeypatch):
     rng, graph, state, own = np.random.default_rng(seed), Graph(), {}, {}
     highest, (x,) = make(graph, rng), graph.inputs

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tinykiln.graph import Array, Node, Op, Output
 from tinykiln.ops.elementwise import Elementwise
 from tinykiln.ops.movement import Concatenation, Slice
+from tinykiln.ops.ring import RingAdvance, RingWrite
 from tinykiln.ops.signal import NoiseEstimate
 
 _CALLS_FOR_A_ROUND = 6
@@ -35,9 +36,10 @@ class Cycle:
 
     def solved(self, evaluate: Callable[..., Sequence[Array]]) -> Array | None:
         """`evaluate` takes an operator, its node and a stack for each input."""
-        found = self._delayed()
-        found = self._scanned() if found is None else found
-        return self._settled(evaluate) if found is None else found
+        for rule in (self._delayed, self._scanned, self._of_a_ring):
+            if (found := rule()) is not None:
+                return found
+        return self._settled(evaluate)
 
     def _tail_of(self, kind: type[Op]) -> tuple[Node, int] | None:
         """If the variable keeps the end of such a node's result: that node, and the axis of time."""
@@ -79,6 +81,24 @@ class Cycle:
             return None
         line = op.compute(self._in_one_call(node.inputs[0], axis), self.first).astype(self.first.dtype)
         return self._windows(line, axis, node.output.shape[axis])
+
+    def _of_a_ring(self) -> Array | None:
+        """Its cursor goes round, and each of its rows holds the last frame that was written there."""
+        node = self.update.node
+        if list(self.ops) != [node] or node.inputs[0] != self.variable:
+            return None
+        if isinstance(op := self.ops[node], RingAdvance) and max(op.pulse - 1, self.first.item()) < op.rows:
+            moved = self.first.item() + op.pulse * np.arange(self.count)[:, None]
+            return np.where(moved < 0, moved, moved % op.rows).astype(self.first.dtype)
+        if not isinstance(op, RingWrite) or self.variable in node.inputs[1:]:
+            return None
+        (_, frames, cursor), size = node.inputs, self.first.shape[1]
+        rows = self.operands[cursor][:-1] + np.arange(frames.shape[1])
+        calls, places = np.nonzero(rows >= 0)
+        sources = np.tile(np.arange(size), (self.count, 1))
+        sources[calls + 1, rows[calls, places] % size] = size + calls * frames.shape[1] + places
+        every = np.concatenate([self.first, self._in_one_call(frames, 1)], axis=1)
+        return np.moveaxis(every[:, np.maximum.accumulate(sources)], 1, 0)
 
     def _settled(self, evaluate: Callable[..., Sequence[Array]]) -> Array | None:
         """A counter rests for most of the time. A guess that leads to itself is right, call by call."""
