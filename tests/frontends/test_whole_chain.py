@@ -142,7 +142,9 @@ def test_the_import_check_does_not_grow_with_the_audio(tmp_path, monkeypatch, ha
     text = "(float[1, 4] x, float[1, 4] s) => (float[1, 4] y, float[1, 4] t) { y = Add(x, s) t = Neg(x) }"
     taking = {"frontend": stage_file(tmp_path, FRAMES)} if has_front_end else {"sample_rate": 8000}
     request = open_request(
-        "deploy", network_file(tmp_path, text), {"state": ["1=1"], "data": RECORDING, **taking}
+        "deploy",
+        network_file(tmp_path, text),
+        {"state": ["1=1"], "data": EXAMPLE / "calibration.wav", **taking},
     )
     model, data = load(request, None)
     monkeypatch.setattr(
