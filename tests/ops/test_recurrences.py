@@ -6,7 +6,7 @@ import pytest
 from tinykiln import ops
 from tinykiln.graph import ElementType, Graph, TensorType
 from tinykiln.ops import stacked
-from tinykiln.ops.ring import RingAdvance, RingWrite
+from tinykiln.ops.ring import RingAdvance, RingRead, RingWrite
 from tinykiln.ops.signal import NoiseEstimate
 
 
@@ -32,7 +32,9 @@ def ring(graph, rng):
     held = graph.add_variable(rng.integers(99, size=(2, rows, 3), dtype=np.int32))
     cursor = graph.add_variable(np.int32([-rng.integers(9)]))
     graph.updates[held] = graph.add(RingWrite(), held, x, cursor)
-    graph.updates[cursor], graph.outputs = graph.add(RingAdvance(pulse, rows), cursor), [held, cursor]
+    graph.updates[cursor] = graph.add(RingAdvance(pulse, rows), cursor)
+    read = RingRead(int(rng.integers(1 - rows, rows)), int(rng.integers(rows)) + 1)
+    graph.outputs = [held, cursor, graph.add(read, graph.updates[held], cursor)]
     return 99
 
 
