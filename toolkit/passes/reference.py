@@ -15,7 +15,8 @@ import numpy as np
 from tinykiln.graph import Array, Graph, Node, Op, Output
 from tinykiln.ops import Loop, execute, trace
 from tinykiln.ops.core_floats import crossings, on_core
-from tinykiln.ops.stacked import execute_stacked
+from tinykiln.ops.executor import Rowwise
+from tinykiln.ops.stacked import execute_stacked, repeated, stack_size, trace_stacked
 from tinykiln.ops.variants import Variant, changed
 from tinykiln.passes.elementwise import join_tables
 from tinykiln.passes.pipeline import simplify
@@ -51,6 +52,12 @@ class Reference:
         """As `outputs` for each sample in turn, and far faster. Every array has a first axis of samples."""
         if self.variant is None:
             return execute_stacked(self._graph, samples, self._state if self._sequence else None)
+        if self._sequence and not any(isinstance(node.op, Loop | Rowwise) for node in self._crossings):
+            size = stack_size(self._graph)
+            parts = [
+                self._recorded([x[at : at + size] for x in samples]) for at in range(0, len(samples[0]), size)
+            ]
+            return [np.concatenate(stacks) for stacks in zip(*parts, strict=True)]
         found = [x.copy() for x in like] if self._sequence else execute_stacked(self._graph, samples)
         for at in range(len(samples[0])):
             theirs = [x[at, ...] for x in like]
@@ -70,22 +77,38 @@ class Reference:
         compiled, places = self._compiled
         values = trace(compiled, sample, self._compiled_state, self._on_core)
         on_board = [values[x] for node in places for x in node.inputs if values[x].dtype.kind == "f"]
-        in_loops = any(isinstance(node.op, Loop) for node in places)
+        values = trace(self._graph, sample, self._state, self._following([on_board]))
+        return [values[x] for x in self._graph.outputs]
+
+    def _recorded(self, stacks: Sequence[Array]) -> list[Array]:
+        """The next calls of a recording."""
+        (compiled, places), count = self._compiled, len(stacks[0])
+        values = trace_stacked(compiled, stacks, self._compiled_state, self._on_core)
+        floats = [
+            repeated(values[x], count) for node in places for x in node.inputs if values[x].dtype.kind == "f"
+        ]
+        on_board = [[x[at, ...] for x in floats] for at in range(count)]
+        values = trace_stacked(self._graph, stacks, self._state, self._following(on_board))
+        return [repeated(values[x], count) for x in self._graph.outputs]
+
+    def _following(self, on_board: Sequence[Sequence[Array]]) -> Variant:
+        """`on_board` has the library's floats for each call, in the order that a crossing gets them."""
+        in_loops = any(isinstance(node.op, Loop) for node in self._compiled[1])
 
         def following(node: Node) -> Op:
             if node not in self._crossings:
                 return node.op
             # Nothing inside a loop can be put in place, so all of it is computed as on the core.
             op = self._on_core(node) if isinstance(node.op, Loop) and in_loops else node.op
+            calls = iter(on_board)
 
             def evaluate(_: Op, node: Node, *operands: Array) -> Sequence[Array]:
-                pairs = zip(node.inputs, operands, strict=True)
-                return op.evaluate(node, *(v if x.is_constant else _nearest(v, on_board) for x, v in pairs))
+                pairs, floats = zip(node.inputs, operands, strict=True), next(calls)
+                return op.evaluate(node, *(v if x.is_constant else _nearest(v, floats) for x, v in pairs))
 
             return changed(op, evaluate=evaluate)
 
-        values = trace(self._graph, sample, self._state, following)
-        return [values[x] for x in self._graph.outputs]
+        return following
 
 
 def _nearest(ours: Array, candidates: Sequence[Array]) -> Array:
