@@ -1,5 +1,6 @@
 """Softmaxes and L2 normalisation. The exponentials of quantized values are in tables."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +25,9 @@ from tinykiln.targets.kernels.part import Part
 from tinykiln.targets.kernels.pixels import Pixel, by_pixel, lanes_across, pixel_address
 from tinykiln.targets.kernels.reduce.folds import extreme, float_cost
 from tinykiln.targets.matrices import SOFTMAX_LENGTHS, SoftmaxShape
+
+_FEWEST_TO_TUNE = 64
+"""A classifier's few scores are not worth the whole table that a microkernel needs."""
 
 
 @dataclass(frozen=True)
@@ -240,7 +244,7 @@ def _table_size(spec: LayerSpec) -> int:
 
 def normalization(spec: LayerSpec) -> Candidates:
     yield _plain(spec)
-    if not (part := tuned_softmax(spec)):
+    if math.prod(spec.output.layout.shape) < _FEWEST_TO_TUNE or not (part := tuned_softmax(spec)):
         return
 
     def prepare(context: KernelContext) -> Pixel:
