@@ -89,7 +89,7 @@ class Cycle:
             return None
         if isinstance(op := self.ops[node], RingAdvance) and max(op.pulse - 1, self.first.item()) < op.rows:
             moved = self.first.item() + op.pulse * np.arange(self.count)[:, None]
-            return np.where(moved < 0, moved, moved % op.rows).astype(self.first.dtype)
+            return np.asarray(np.where(moved < 0, moved, moved % op.rows), self.first.dtype)
         if not isinstance(op, RingWrite) or self.variable in node.inputs[1:]:
             return None
         (_, frames, cursor), size = node.inputs, self.first.shape[1]
