@@ -76,7 +76,7 @@ def multiply_by_reciprocals(graph: Graph, moments: Mapping[Output, Moments]) -> 
         if isinstance(divisor.node.op, ops.Sqrt):
             reciprocal = graph.add(ops.Rsqrt(), *divisor.node.inputs)
         else:
-            reciprocal = graph.add(ops.Div(), graph.add_constant(np.float32(1)), divisor)
+            reciprocal = graph.add(ops.Div(), graph.add_constant(np.ones((), np.float32)), divisor)
         reciprocal.annotations["name"] = f"{node.name}/reciprocal"
         return graph.add(ops.Mul(activation=op.activation), x, reciprocal)
 

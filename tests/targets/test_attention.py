@@ -1,14 +1,18 @@
 """Attention, products of computed matrices and softmax give the executor's bytes on every core."""
 
+import math
+
 import numpy as np
 import pytest
 
 from support import cores
 from support import random_graphs as draw
 from support.attention import SHARES, add_attention, add_bytes, steps
+from support.options import build_options
 from support.typed_layers import random_values
 from tinykiln import ops
 from tinykiln.graph import Graph, TensorType
+from tinykiln.targets.compiler import simplified_for
 
 pytestmark = pytest.mark.slow
 
@@ -51,3 +55,20 @@ def test_products_and_softmaxes(cpu, seed, monkeypatch):
         monkeypatch, rng, ["helium product" if cpu == "cortex-m55" else "smlad", "dsp", "helium soft"]
     )
     cores.assert_exact(graph, cores.build(graph, cpu), samples(graph, rng))
+
+
+def test_the_scores_are_never_whole_and_their_macs_count():
+    graph = Graph()
+    graph.outputs = [add_attention(graph, np.random.default_rng(1), queries=400, keys=400, depth=8)]
+    library = cores.build(graph, "portable")
+    products = [node for node in graph.layers if isinstance(node.op, ops.BatchMatMul)]
+    assert sum(layer.macs for layer in library.layers) == sum(node.op.macs(node) for node in products)
+    assert library.arena < math.prod(products[0].output.shape) / 4
+
+
+def test_an_npu_gets_the_separate_layers():
+    graph = Graph()
+    graph.outputs = [add_attention(graph, np.random.default_rng(1), keys=16, depth=8)]
+    options = build_options("cortex-m55", {"npu": "ethos-u55-128"})
+    kinds = [node.op.kind for node in simplified_for(graph, options).layers]
+    assert (kinds.count("BATCH_MATMUL"), kinds.count("SOFTMAX")) == (2, 1)

@@ -112,7 +112,7 @@ def addition(spec: LayerSpec) -> ElementFunction:
                 return rounding_shift(context.code, value, bits) if bits else value
             if halfwords:
                 return rescale_halfword(context.code, value, multiplier)
-            if is_short and (multiplier.mantissa, multiplier.exponent) == (2**30, 0):
+            if is_short and multiplier.mantissa == 2**30 and multiplier.exponent == 0:
                 return (value - zero) << rescaling.left_shift - 1
             if is_short:
                 return rescale_doubled(context.code, (value - zero) << rescaling.left_shift + 1, multiplier)

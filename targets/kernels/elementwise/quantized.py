@@ -50,9 +50,9 @@ def _multiply(op: ops.Mul | ops.MixedMul, spec: LayerSpec) -> ElementFunction:
         halfwords = spec.inputs[0].element_size == 2
         return _centred(spec, lambda code, a, b: requantize(code, a * b, to), 0.6 if halfwords else 1)
     a, b = (math.prod(x.layout.shape) for x in spec.inputs)
-    order, is_short = -1 if a < b else 1, spec.backend.halfword_multiply
+    steadier, cost = int(b <= a), 0.3 if spec.backend.halfword_multiply else 0.7
     return _centred(
-        spec, lambda code, *xs: requantize_product(code, *xs[::order], to=to), 0.3 if is_short else 0.7
+        spec, lambda code, *xs: requantize_product(code, xs[1 - steadier], xs[steadier], to), cost
     )
 
 
