@@ -14,7 +14,7 @@ from tinykiln.ops.signal.fixed import band_energies
 from tinykiln.ops.stacked import execute_stacked
 
 pytestmark = pytest.mark.slow
-MICROKERNELS = [("dsp", "helium", "umlal")]
+MICROKERNELS = [("dsp", "fpu", "helium", "umlal")]
 CORES = [cpu for cpu in cores.CORES if cpu != "cortex-m3" or len(cores.seeds(1)) > 1]
 
 

@@ -8,7 +8,7 @@ from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Expr, cast
 from tinykiln.targets.kernel import Candidates, LayerSpec
 from tinykiln.targets.kernels.math.long_integers import unsigned
-from tinykiln.targets.kernels.signal.vectors import float_cost, long_cost, vectorwise
+from tinykiln.targets.kernels.signal.vectors import float_cost, long_cost, reading, vectorwise
 
 
 def _short_product(code: Code, x: Expr, weight: Expr) -> Expr:
@@ -54,7 +54,7 @@ def filter_bank(spec: LayerSpec) -> Candidates:
             first.set(first.value + width * weights.itemsize)
 
     each = 2 * float_cost(spec) if is_float else (type.size / 4 + 4 * bool(op.shift)) + long_cost(spec) / 2
-    cost = 14 * len(spans) + (5 + each) * len(weights)
+    cost = reading(weights, spans) + 14 * len(spans) + (5 + each) * len(weights)
     yield vectorwise(spec, "filter bank", body, cost, 120 + weights.nbytes + spans.nbytes)
 
 

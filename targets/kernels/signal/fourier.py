@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tinykiln.cores import Counts
 from tinykiln.graph import ElementType
 from tinykiln.ops.signal.butterflies import (
     JOINED,
@@ -153,7 +154,7 @@ def _cost(spec: LayerSpec, op: Fourier) -> float:
     """From the accesses, the sums and the products for each point of a pass."""
     type = spec.output.type.element_type
     each = {
-        ElementType.FLOAT32: 6 + 8.5 * float_cost(spec),
+        ElementType.FLOAT32: 5.5 * spec.overheads.float_load + 8.5 * float_cost(spec),
         ElementType.INT16: 24 + 10 * spec.backend.few_registers,
         ElementType.INT32: 35 + 5 * long_cost(spec),
     }[type]
@@ -164,8 +165,12 @@ def _cost(spec: LayerSpec, op: Fourier) -> float:
     )
 
 
+def _table_bytes(spec: LayerSpec, op: Fourier) -> int:
+    return 2 * op.length * spec.output.element_size
+
+
 def _flash(spec: LayerSpec, op: Fourier) -> int:
-    return 300 * (2 + len(radices(op.length))) + 2 * op.length * spec.output.element_size
+    return 300 * (2 + len(radices(op.length))) + _table_bytes(spec, op)
 
 
 def rfft(spec: LayerSpec) -> Candidates:
@@ -191,7 +196,14 @@ def rfft(spec: LayerSpec) -> Candidates:
         z[0], z[points] = (first, transform.zero), (last, transform.zero)
         transform.split(z, z, points)
 
-    yield vectorwise(spec, "fft", body, _cost(spec, op), _flash(spec, op), padding=padded - samples)
+    yield vectorwise(
+        spec,
+        "fft",
+        body,
+        Counts(_cost(spec, op), flash_bytes=_table_bytes(spec, op)),
+        _flash(spec, op),
+        padding=padded - samples,
+    )
 
 
 def irfft(spec: LayerSpec) -> Candidates:

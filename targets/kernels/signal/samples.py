@@ -6,7 +6,7 @@ from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Code, Expr, cast, clamp, select, spread
 from tinykiln.targets.kernel import Candidates, LayerSpec
 from tinykiln.targets.kernels.math.long_integers import bit_length, long_product, unsigned
-from tinykiln.targets.kernels.signal.vectors import long_cost, strips, vectorwise
+from tinykiln.targets.kernels.signal.vectors import long_cost, reading, strips, vectorwise
 
 _HALVES = 0x0001_0001
 
@@ -34,7 +34,9 @@ def window(spec: LayerSpec) -> Candidates:
         * (5.5 + 2 * op.saturates + is_long * (3 + 6 * op.saturates + (3 if by_halves else long_cost(spec))))
         / lanes
     )
-    yield vectorwise(spec, spec.named("window", lanes), body, cost, 200 + 2 * count, in_place=True)
+    yield vectorwise(
+        spec, spec.named("window", lanes), body, reading(op.weights) + cost, 200 + 2 * count, in_place=True
+    )
 
 
 def _word_lanes(spec: LayerSpec) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tinykiln.cores import Counts
-from tinykiln.graph import ElementType, FeatureLayout
+from tinykiln.graph import Array, ElementType, FeatureLayout
 from tinykiln.ops.signal.base import SignalOp
 from tinykiln.targets.codegen.context import KernelContext, Tensor
 from tinykiln.targets.codegen.tir import Code, Expr
@@ -128,6 +128,11 @@ def strips(code: Code, count: int, lanes: int = 1) -> Iterator[tuple[Expr, int]]
     for starts in groups(code, whole, lanes, 8 if lanes == 1 and not code.backend.few_registers else 4):
         yield from ((start, lanes) for start in starts)
     yield from ((start, 1) for start in code.loop(whole, count))
+
+
+def reading(*tables: Array) -> Counts:
+    """Each entry once, between loads from RAM."""
+    return Counts(flash_bytes=sum(x.nbytes for x in tables), flash_turns=sum(x.size for x in tables))
 
 
 def float_cost(spec: LayerSpec) -> float:

@@ -8,6 +8,7 @@ from tinykiln.ops import signal
 from tinykiln.targets.backends.arm.signal import filter_bank, products
 from tinykiln.targets.backends.arm.signal.fft import LENGTHS
 from tinykiln.targets.backends.arm.signal.fft_dsp import FftDsp
+from tinykiln.targets.backends.arm.signal.fft_fpu import FftFpu
 from tinykiln.targets.backends.arm.signal.fft_helium import FftHelium
 from tinykiln.targets.codegen.tir import Expr, cast, intrinsic
 from tinykiln.targets.signal import SignalFamily, SignalMicrokernel
@@ -27,6 +28,8 @@ def _microkernel(core: Core, op: Op, type: ElementType, size: int) -> SignalMicr
             return FftHelium(core, type, length).write(size)
         case signal.Rfft(length), ElementType.INT16 if has_dsp and length in LENGTHS:
             return FftDsp(core, length).write(size)
+        case signal.Rfft(length), ElementType.FLOAT32 if length in LENGTHS:
+            return FftFpu(core, length).write(size)
         case signal.Power(), ElementType.INT16 | ElementType.FLOAT32 if has_vectors:
             return products.vector_power(core, type, size // 2)
         case signal.Power(), ElementType.INT16 if has_dsp:

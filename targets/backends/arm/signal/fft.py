@@ -1,4 +1,4 @@
-"""What the transforms for DSP and Helium share: the order of the passes, and their one table."""
+"""What the transforms for DSP, the FPU and Helium share: the order of the passes, and their one table."""
 
 from itertools import pairwise
 from typing import ClassVar
@@ -13,6 +13,8 @@ from tinykiln.targets.signal import SignalMicrokernel
 
 LENGTHS = tuple(1 << bits for bits in range(5, 12))
 """In a longer transform, a butterfly's points lie beyond the reach of one base register."""
+SOURCES, BASES = ("r0", "r8", "r9", "r10"), ("r4", "r5", "r6", "r7")
+"""For the writers that give each point of a butterfly a pointer: into the samples, and into the result."""
 
 
 class FftWriter:
@@ -56,6 +58,27 @@ class FftWriter:
 
     def split(self, twiddles: Array) -> None:
         raise NotImplementedError
+
+    def point_at_sources(self, radix: int) -> None:
+        for index, register in enumerate(SOURCES[1:radix], 1):
+            self.asm.offset(register, "r0", index * self.points // radix * self.size)
+
+    def point_at_results(self, radix: int, stride: int) -> None:
+        for index, base in enumerate(BASES[:radix]):
+            self.asm.offset(base, "r1", index * stride)
+
+    def float_ends(self) -> None:
+        """As `integer_ends`."""
+        asm = self.asm
+        asm("vldmia r1, {s0-s1}")
+        asm("vadd.f32 s2, s0, s1")
+        asm("vsub.f32 s3, s0, s1")
+        asm.move("r4", 0)
+        asm.offset("r5", "r1", self.points * self.size)
+        for value, place in (("s2", "r1"), ("s3", "r5")):
+            asm(f"vstr {value}, [{place}]")
+            asm(f"str r4, [{place}, #4]")
+        asm.barrier()
 
     def integer_ends(self) -> None:
         """The first and last bins, which are real. It leaves the last one's address in r5."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from tinykiln.cores import Core
 from tinykiln.graph import Array, ElementType
-from tinykiln.targets.backends.arm.signal.fft import FftWriter
+from tinykiln.targets.backends.arm.signal.fft import BASES, SOURCES, FftWriter
 from tinykiln.targets.backends.arm.signal.loops import counted
 
-_BASES, _OFFSETS = ("r4", "r5", "r6", "r7"), "q7"
+_OFFSETS = "q7"
 _FACTORS = {4: "r11", 2: "r12"}
 
 
@@ -73,18 +73,16 @@ class FftHelium(FftWriter):
         self.tabulate(self._in_words(places))
         for divisor, register in () if self._is_float else _FACTORS.items():
             self.asm.move(register, 32767 // divisor)
-        for index in range(radix):
-            self.asm.offset(_BASES[index], "r1", index * self.size)
-        for index, register in enumerate(("r8", "r9", "r10")[: radix - 1], 1):
-            self.asm.offset(register, "r0", index * self.points // radix * self.size)
+        self.point_at_results(radix, self.size)
+        self.point_at_sources(radix)
 
     def first_pass(self, radix: int, count: int, given: int) -> None:
         with counted(self.asm, count // self.lanes):
             self.asm(f"vldrh.u32 {_OFFSETS}, [r2], #8")
-            sources = ("r0", "r8", "r9", "r10")[:given]
+            sources = SOURCES[:given]
             points = [self._divided(self._load(f"[{source}], #16"), radix) for source in sources]
             points += [self._made("vmov.i32", "#0") for _ in range(radix - given)]
-            self._join(points, [f"[{base}, {_OFFSETS}]" for base in _BASES])
+            self._join(points, [f"[{base}, {_OFFSETS}]" for base in BASES])
 
     def later_pass(self, span: int, twiddles: Array) -> None:
         """A span that fills no vector is gathered from two groups."""
@@ -94,9 +92,8 @@ class FftHelium(FftWriter):
         if gathers:
             self._tabulated(_OFFSETS, np.add.outer([0, 4 * stride], [0, self.size]).astype(np.uint32))
         self.tabulate(np.resize(twiddles, (vectors, self.lanes, 3, 2)).swapaxes(1, 2))
-        for index, base in enumerate(_BASES):
-            asm.offset(base, "r1", index * stride)
-        reads = [f"[{base}, {_OFFSETS}]" if gathers else f"[{base}]" for base in _BASES]
+        self.point_at_results(4, stride)
+        reads = [f"[{base}, {_OFFSETS}]" if gathers else f"[{base}]" for base in BASES]
         writes = [place + f", #{16 if vectors > 1 else 64}" * (not gathers) for place in reads]
         with counted(asm, groups, "r3" if vectors > 1 else "lr"):
             with counted(asm, vectors):
@@ -107,22 +104,10 @@ class FftHelium(FftWriter):
                         self._times(z, self._load("[r2], #16" if vectors > 1 else f"[r2, #{16 * index}]"))
                     )
                 self._join(points, writes)
-            for base in _BASES:
+            for base in BASES:
                 asm.add(base, 64 if gathers else 3 * stride * (vectors > 1 and groups > 1))
             asm.add("r2", -48 * vectors * (vectors > 1))
         asm.add("r2", 48 * vectors)
-
-    def _float_ends(self) -> None:
-        asm = self.asm
-        asm("vldmia r1, {s0-s1}")
-        asm("vadd.f32 s2, s0, s1")
-        asm("vsub.f32 s3, s0, s1")
-        asm.move("r4", 0)
-        asm.offset("r5", "r1", self.points * self.size)
-        for value, place in (("s2", "r1"), ("s3", "r5")):
-            asm(f"vstr {value}, [{place}]")
-            asm(f"str r4, [{place}, #4]")
-        asm.barrier()
 
     def _wrapping_times(self, z: str, w: str) -> str:
         swapped = self._made("vrev32.16", w)
@@ -139,7 +124,7 @@ class FftHelium(FftWriter):
     def split(self, twiddles: Array) -> None:
         asm, signs, upper = self.asm, self._free.pop(), f"[r5, {_OFFSETS}]"
         asm.barrier()
-        (self._float_ends if self._is_float else self.integer_ends)()
+        (self.float_ends if self._is_float else self.integer_ends)()
         self._tabulated(_OFFSETS, self._in_words(np.arange(16 - self.size, -1, -self.size).astype(np.uint32)))
         self._tabulated(signs, np.tile(np.array([1, -1], self.type.dtype), self.lanes))
         self.tabulate(twiddles)
