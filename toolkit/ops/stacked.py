@@ -23,6 +23,7 @@ from tinykiln.ops.pool import Pool
 from tinykiln.ops.products import BatchMatMul
 from tinykiln.ops.recurrences import Cycle
 from tinykiln.ops.reduction import ReduceProd, Reduction
+from tinykiln.ops.ring import RingAdvance, RingRead, RingWrite
 from tinykiln.ops.softmax import Exponential
 from tinykiln.ops.variants import Variant
 
@@ -184,6 +185,20 @@ def _joined(op: Concatenation, node: Node, *values: Array) -> Sequence[Array]:
     return [np.concatenate([repeated(x, count) for x in values], op.axis + 1)]
 
 
+def _ring_written(op: RingWrite, node: Node, *values: Array) -> Sequence[Array]:
+    ring, frames, cursor = (repeated(x, max(map(len, values))) for x in values)
+    rows, written = cursor + np.arange(frames.shape[2]), ring.copy()
+    calls, places = np.nonzero(rows >= 0)
+    written[calls, :, rows[calls, places] % ring.shape[2]] = frames[calls, :, places]
+    return [written]
+
+
+def _ring_read(op: RingRead, node: Node, *values: Array) -> Sequence[Array]:
+    ring, cursor = (repeated(x, max(map(len, values))) for x in values)
+    rows = (np.maximum(cursor + op.start, -ring.shape[2]) + np.arange(op.count)) % ring.shape[2]
+    return [ring[np.arange(len(ring))[:, None], :, rows].swapaxes(1, 2)]
+
+
 _RULES: dict[object, Callable[..., Sequence[Array] | None]] = {
     BatchMatMul.evaluate: _broadcast,
     Concatenation.evaluate: _joined,
@@ -195,6 +210,9 @@ _RULES: dict[object, Callable[..., Sequence[Array] | None]] = {
     Pool.evaluate: _batched,
     Reduction.evaluate: _reduced,
     Reshape.evaluate: lambda op, node, x: [x.reshape(len(x), *op.shape)],
+    RingAdvance.evaluate: _broadcast,
+    RingRead.evaluate: _ring_read,
+    RingWrite.evaluate: _ring_written,
     Slice.evaluate: lambda op, node, x: [np.array(x[:, *op.slices])],
     Transpose.evaluate: lambda op, node, x: [x.transpose(0, *(1 + axis for axis in op.permutation)).copy()],
 }
