@@ -134,7 +134,7 @@ class Linear(Op):
     def accumulators(self, node: Node, x: Array, weights: Array, bias: Array) -> Array:
         # The sums are exact in such a float, whose matrix product is far faster than an integer one.
         exact = np.float32 if (reach := self._reach(node)) < 2**24 else np.float64
-        centred = x.astype(exact)
+        centred: Array = x.astype(exact)
         centred -= node.inputs[0].type.zero_point
         sums = self.accumulate(centred, self.centred_weights(node, weights).astype(exact)).astype(np.int64)
         wide = bias.astype(np.int64)
