@@ -18,7 +18,7 @@ OWN_FIRMWARE = "Build the agent of `tinykiln compile --agent` into firmware from
 _EXTERNAL = "it boots from external flash, through a header that describes the flash on your board"
 REFUSALS = {
     r"mimxrt|lpc43[1-5]0|lpc18[1-5]0|lpc54s?0\d\d|rw61|stm32n6": _EXTERNAL,
-    r"rp2040": f"{_EXTERNAL} (for a Pico, use --board pico)",
+    r"rp2040": f"{_EXTERNAL} (a Pico has --board pico)",
     r"s32k3": "its boot ROM needs a boot header, and its RAM must be set up for error correction",
     r"cy8c6|cyb06|cyt[234]": "its Cortex-M0+ boots first, and has to start the other core",
     r"rtl8|s5js100|ncs36510|cc32|cc13|cc2[367]|da14": "its boot ROM takes only the vendor's own format",

@@ -283,6 +283,8 @@ class Board(TomlTable):
     link: Literal["serial", "probe"] = "serial"
     usb: list[UsbId] = []
     """The ids that its serial port may have."""
+    j_link_port: Literal["first", "last"] = "first"
+    """Which of a J-Link's serial ports is the chip's UART."""
     baud: Baud = 115_200
     """At reset."""
     fast_baud: Baud | None = None

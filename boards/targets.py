@@ -44,12 +44,12 @@ def new_session(
         with _only_from(pack, name):
             return Session(probe, options=options | {"target_override": name})
     except TargetSupportError:
-        close = difflib.get_close_matches(name, TARGET, n=3, cutoff=0.7)
+        close = difflib.get_close_matches(name, TARGET, n=3, cutoff=0.75)
         guess = f"Did you mean {' or '.join(close)}? " if close else ""
         raise UnknownChipError(
             f"pyOCD does not know the target {target!r}.",
-            f"{guess}`pyocd list --targets` names those that it does. For another, give its CMSIS pack with "
-            "--pack, or install that with `pyocd pack install`.",
+            f"{guess}If it is not in `pyocd list --targets`, run `pyocd pack install {name}`, or give its "
+            "CMSIS pack with --pack.",
         ) from None
 
 

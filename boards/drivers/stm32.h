@@ -1,8 +1,9 @@
 /* What the STM32 families share: the USART and its pins, and the cycle counter.
  *
- * The board file defines USART (1, 2, 3 or 6), TX_PIN and RX_PIN (16 x port + pin, so 0x38 is PD8) and their
+ * The board file defines USART (its number), TX_PIN and RX_PIN (16 x port + pin, so 0x38 is PD8) and their
  * ALTERNATE_FUNCTION. Before including this, a family defines RCC_GPIOENR, RCC_APB1ENR, RCC_APB2ENR, GPIOA,
  * APB_DIVISOR (core cycles in a cycle of either APB bus) and its USART's registers, from USART_BASE.
+ * One whose USARTs are not where an F4 has them also defines USART_BASE, USART_ENR, USARTEN and BRR_SCALE.
  *
  * The core runs from the internal oscillator, which needs nothing of the board. If a step towards CLOCK_HZ
  * fails, the agent serves at a lower clock and counts no cycles, since the host would time them wrongly.
@@ -14,6 +15,7 @@
 
 #if !defined USART || !defined TX_PIN || !defined RX_PIN || !defined ALTERNATE_FUNCTION
 #error "driver.defines needs USART, TX_PIN, RX_PIN and ALTERNATE_FUNCTION"
+#elif defined USART_BASE
 #elif USART == 1 || USART == 6
 #define USART_BASE (USART == 1 ? 0x40011000 : 0x40011400)
 #define USART_ENR RCC_APB2ENR
@@ -26,9 +28,13 @@
 #error "USART must be 1, 2, 3 or 6"
 #endif
 
+#ifndef BRR_SCALE
+#define BRR_SCALE 1
+#endif
+
 #if TX_PIN > 0xAF || RX_PIN > 0xAF || TX_PIN == RX_PIN || ALTERNATE_FUNCTION > 15
 #error "TX_PIN and RX_PIN must be two pins from 0x00 (PA0) to 0xAF (PK15), and ALTERNATE_FUNCTION at most 15"
-#elif CLOCK_HZ / APB_DIVISOR / FAST_BAUD < 16 || CLOCK_HZ / APB_DIVISOR / BAUD > 0xFFFF
+#elif CLOCK_HZ / APB_DIVISOR / FAST_BAUD < 16 || CLOCK_HZ / APB_DIVISOR / BAUD > (BRR_SCALE == 1 ? 0xFFFF : 4095)
 #error "the USART cannot make baud or fast_baud from this clock_hz"
 #endif
 
@@ -77,7 +83,7 @@ static void connect_pin(unsigned number) {
 
 static void restart_usart(uint32_t baud) {
     USART_CR1 = 0;
-    USART_BRR = (apb_hz + baud / 2) / baud;
+    USART_BRR = apb_hz / baud * BRR_SCALE + (apb_hz % baud * BRR_SCALE + baud / 2) / baud;
     USART_CR3 = USART_CR3_SETTING;
     USART_CR1 = USART_UE | TE | RE;
 }

@@ -42,3 +42,19 @@ def test_the_image_boots_and_passes_on_rp2040js(tmp_path):
         # All that it lacks are the cache's control register, and the timer's DBGPAUSE.
         assert all("14000000" in warning or "write to 0x2c" in warning for warning in chip["warnings"])
         assert_passes_without_figures("pico", port)
+
+
+@pytest.mark.boards
+def test_the_pico2_image_boots_through_the_rom_and_passes(tmp_path):
+    (board := tmp_path / "pico2.toml").write_text(
+        'format = 1\nextends = "pico2"\ncpu = "cortex-m3"'
+    )  # no SMLAD there
+    with pico.running(example_image(board, tmp_path), "pico2") as (port, chip):
+        assert chip["pll"] == [125, 5 << 16 | 2 << 12]
+        assert 150e6 / 16 / chip["divisor"] == pytest.approx(115_200, rel=0.001)
+        assert (chip["uart"], chip["isolated"]) == ([True, True, True, 8], [0, 0])
+        assert (chip["flash_command"], chip["flash_divider"]) == (
+            0xEB,
+            find_board("pico2").flash.timing.divider,
+        )
+        assert_passes_without_figures(board, port)

@@ -26,6 +26,16 @@ MACHINES = {
     "nucleo-f429zi": {"platform": "cpus/stm32f429.repl", "uart": "usart3"},
     "nucleo-h743zi": {"platform": "cpus/stm32h743.repl", "uart": "usart3", "additions": H743_ADDITIONS},
 }
+for board, base in (
+    ("nucleo-l4r5zi", 0x4000_8000),
+    ("nucleo-u575zi-q", 0x4001_3800),
+):  # Renode has neither chip
+    uart = f"uart: UART.STM32F7_USART @ sysbus {base:#x}\n    frequency: 16000000"
+    MACHINES[board] = {
+        "platform": None,
+        "uart": "uart",
+        "additions": renode.bare_machine(find_board(board)) + uart,
+    }
 
 
 @pytest.mark.parametrize("name", MACHINES)

@@ -9,14 +9,21 @@ from xml.etree import ElementTree
 import pytest
 
 from support import handmade, stm32_registers
-from support.stm32_chips import MHZ, Stm32F411, Stm32F429, Stm32H743
+from support.stm32_chips import MHZ, Stm32F411, Stm32F429, Stm32H743, Stm32L4R5, Stm32U575
 from tinykiln import InputError
 from tinykiln.boards import find_board
 from tinykiln.firmware import build_image
 
 F411, F429, H743 = "nucleo-f411re", "nucleo-f429zi", "nucleo-h743zi"
-CHIPS = {F411: Stm32F411, F429: Stm32F429, H743: Stm32H743}
-WIRING = {F411: (2, "A", (2, 3)), F429: (3, "D", (8, 9)), H743: (3, "D", (8, 9))}
+L4R5, U575 = "nucleo-l4r5zi", "nucleo-u575zi-q"
+CHIPS = {F411: Stm32F411, F429: Stm32F429, H743: Stm32H743, L4R5: Stm32L4R5, U575: Stm32U575}
+WIRING = {
+    F411: ("USART2", "A", (2, 3)),
+    F429: ("USART3", "D", (8, 9)),
+    H743: ("USART3", "D", (8, 9)),
+    L4R5: ("LPUART1", "G", (7, 8), 8),
+    U575: ("USART1", "A", (9, 10)),
+}
 """The USART, port and pins that reach the ST-LINK, as in Zephyr's board files."""
 REVISION_Y = {"DBGMCU.IDC.REV_ID": 0x1003}
 
@@ -36,17 +43,17 @@ def counts_cycles(chip):
     return bool(chip.call("kiln_start_cycles") & 0xFF)
 
 
-def assert_wired(chip, usart, port, pins):
+def assert_wired(chip, usart, port, pins, alternate=7):
     assert chip.baud(usart) == pytest.approx(115_200, rel=0.005)
-    assert [chip[f"USART{usart}.CR1.{bit}"] for bit in ("UE", "TE", "RE")] == [1, 1, 1]
+    assert [chip[f"{usart}.CR1.{bit}"] for bit in ("UE", "TE", "RE")] == [1, 1, 1]
     for pin in range(16):
         half = "AFRL" if pin < 8 else "AFRH"
         mode, function = chip[f"GPIO{port}.MODER.MODER{pin}"], chip[f"GPIO{port}.{half}.{half}{pin}"]
         at_reset = chip.REGISTERS[f"GPIO{port}.MODER"].reset >> 2 * pin & 3
-        assert (mode, function) == ((2, 7) if pin in pins else (at_reset, 0))
+        assert (mode, function) == ((2, alternate) if pin in pins else (at_reset, 0))
 
 
-@pytest.mark.parametrize(("name", "mhz"), [(F411, 100), (F429, 180), (H743, 480)])
+@pytest.mark.parametrize(("name", "mhz"), [(F411, 100), (F429, 180), (H743, 480), (L4R5, 120), (U575, 160)])
 def test_a_board_starts_at_its_rated_clock_with_its_uart_on_the_st_link(name, mhz):
     chip, board = boot(name), find_board(name)
     assert chip.core_hz() == board.clock_hz == mhz * MHZ
@@ -58,7 +65,9 @@ def test_a_board_starts_at_its_rated_clock_with_its_uart_on_the_st_link(name, mh
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "mhz"), [(F411, 48), (F429, 91), (F429, 168), (H743, 96), (H743, 430)])
+@pytest.mark.parametrize(
+    ("name", "mhz"), [(F411, 48), (F429, 91), (F429, 168), (H743, 96), (H743, 430), (L4R5, 80), (U575, 98)]
+)
 def test_a_board_file_may_lower_the_clock(name, mhz):
     chip = boot(name, mhz)
     assert chip.core_hz() == mhz * MHZ
@@ -77,7 +86,7 @@ def test_a_board_file_may_use_another_usart(chip_name, tmp_path):
     chip = CHIPS[chip_name.replace("stm32", "nucleo-")](
         board, build_image(handmade.library(board.cpu), board)
     )
-    assert_wired(chip, 1, "A", (9, 10))
+    assert_wired(chip, "USART1", "A", (9, 10))
 
 
 @pytest.mark.parametrize(("name", "wait_states"), [(F411, 3), (F429, 5)])
@@ -119,6 +128,8 @@ def test_revision_y_of_the_h743_gets_its_workaround_and_is_not_overclocked(mhz, 
         (F429, "RCC.CFGR.SWS"),
         (H743, "PWR.CSR1.ACTVOSRDY"),
         (H743, "RCC.CR.PLL1RDY"),
+        (L4R5, "RCC.CR.PLLRDY"),
+        (U575, "PWR.VOSR.BOOSTRDY"),
     ],
 )
 def test_a_clock_that_does_not_start_leaves_a_working_uart_and_no_timing(name, stuck):

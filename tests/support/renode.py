@@ -44,13 +44,15 @@ def running(platform, uart, image, additions=""):
     """Boot the bytes that a flasher would write, and give the UART's pty once the agent answers.
 
     `platform` is a path such as "cpus/stm32f429.repl", and `uart` a peripheral's name in it. `additions`
-    is text in the same format, for what that model lacks.
+    is text in the same format, for what that model lacks. With no platform, it is the whole machine.
     """
     prefix = installation()
     with tempfile.TemporaryDirectory(prefix="renode-") as name:
         folder = Path(name)
         copy_platforms(folder)
-        (folder / "board.repl").write_text(f'using "./platforms/{platform}"\n\n{additions}\n')
+        (folder / "board.repl").write_text(
+            (f'using "./platforms/{platform}"\n\n' if platform else "") + additions + "\n"
+        )
         (folder / "board.resc").write_text(_script(folder, uart, image))
         environment = os.environ | {
             "CONDA_PREFIX": str(prefix),
@@ -74,6 +76,16 @@ def running(platform, uart, image, additions=""):
             finally:
                 process.kill()
                 print(log.read_text(errors="replace")[-6000:])  # pytest shows it if the test fails
+
+
+def bare_machine(board):
+    """A description of only a board's core and memory."""
+    memories = (
+        f"{name}: Memory.MappedMemory @ sysbus {memory.origin:#x}\n    size: {memory.size:#x}\n"
+        for name, memory in (("flash", board.flash), ("ram", board.ram))
+    )
+    core = f'cpu: CPU.CortexM @ sysbus\n    cpuType: "{board.cpu}"\n    nvic: nvic\n'
+    return "\n".join(["nvic: IRQControllers.NVIC @ sysbus 0xE000E000\n    -> cpu@0\n", core, *memories, ""])
 
 
 def _script(folder, uart, image):

@@ -66,7 +66,8 @@ class Chip:
         return [value for name, value in self.writes if name == register]
 
     def baud(self, usart):
-        return self.apb_hz(2 if usart in (1, 6) else 1) / self.values[f"USART{usart}.BRR"]
+        clock = 256 * self.apb_hz(1) if usart == "LPUART1" else self.apb_hz(2 if usart[-1] in "16" else 1)
+        return clock / self.values[f"{usart}.BRR"]
 
     def _locate(self, field):
         register, _, name = field.rpartition(".")
@@ -77,7 +78,7 @@ class Chip:
         register = self._at[address]
         gate = register.name.partition(".")[0] + "EN"
         for control in self.REGISTERS.values():
-            if control.name.endswith("ENR") and gate in control.fields:
+            if "ENR" in control.name and gate in control.fields:
                 assert self[f"{control.name}.{gate}"], f"{register.name} has no clock"
         return register
 
@@ -104,7 +105,7 @@ class Chip:
         assert not changed & ~known, f"{value:#x} changes other bits of {register.name}"
         status = {field: self[field] for field in self.status()}
         if changed:
-            if register.name.endswith((".BRR", ".CR3")) and register.name.startswith("USART"):
+            if register.name.endswith((".BRR", ".CR3")) and "ART" in register.name:
                 assert not self[register.name[:-3] + "CR1.UE"], "the USART is running"
             self.check_change(register.name, changed)
         self.values[register.name] = value
@@ -231,3 +232,72 @@ class Stm32H743(Chip):
         assert self.core_hz() <= rated
         assert self.axi_hz() <= min(rated / 2, self.AXI_MHZ_BY_LATENCY[self["FLASH.ACR.LATENCY"]] * MHZ)
         assert all(self.apb_hz(bus) <= rated / 4 for bus in (1, 2, 3, 4))
+
+
+class LowPowerChip(Chip):
+    def status(self):
+        return {
+            "RCC.CR.HSIRDY": self["RCC.CR.HSION"],
+            "RCC.CR.PLLRDY": self["RCC.CR.PLLON"],
+            "RCC.CFGR.SWS": self["RCC.CFGR.SW"],
+        }
+
+    def core_hz(self):
+        sources = {0: lambda: 4 * MHZ, 1: lambda: 16 * MHZ, 3: self.pll_hz}
+        fastest = max(sources[self[f"RCC.CFGR.{field}"]]() for field in ("SW", "SWS"))
+        return fastest / _divisor(self[f"{self.PRESCALERS}.HPRE"], 4)
+
+    def apb_hz(self, bus):
+        return self.core_hz() / _divisor(self[f"{self.PRESCALERS}.PPRE{bus}"], 3)
+
+    def check_change(self, register, _changed):
+        if register.startswith("RCC.PLL"):
+            assert not self["RCC.CR.PLLON"] | self["RCC.CR.PLLRDY"], f"{register} changes while it runs"
+
+    def _pll_hz(self, source, enabled, m, n, r):
+        assert (source, enabled, self["RCC.CR.PLLRDY"]) == (2, 1, 1)
+        assert 4 * MHZ <= 16 * MHZ / m <= 8 * MHZ
+        assert 64 * MHZ <= 16 * MHZ / m * n <= 344 * MHZ
+        return 16 * MHZ / m * n / r
+
+
+class Stm32L4R5(LowPowerChip):
+    REGISTERS, CORE, PRESCALERS = stm32_registers.L4, arm_const.UC_CPU_ARM_CORTEX_M4, "RCC.CFGR"
+    last_hz = 0
+
+    def pll_hz(self):
+        source, enabled, m, n, r = (self[f"RCC.PLLCFGR.PLL{name}"] for name in ("SRC", "REN", *"MNR"))
+        return self._pll_hz(source, enabled, m + 1, n, 2 * r + 2)
+
+    def after_write(self, register, _changed):
+        assert self.core_hz() <= 20 * MHZ * (self["FLASH.ACR.LATENCY"] + 1)
+        if self.core_hz() > 80 * MHZ:
+            assert (self["PWR.CR1.VOS"], self["PWR.CR5.R1MODE"]) == (1, 0)
+            assert self.last_hz >= self.core_hz() / 2, "the regulator undershoots"
+        assert self["PWR.CR2.IOSV"] or not register.startswith("GPIOG")
+        self.last_hz = self.core_hz()
+
+
+class Stm32U575(LowPowerChip):
+    REGISTERS, CORE, PRESCALERS = stm32_registers.U5, arm_const.UC_CPU_ARM_CORTEX_M33, "RCC.CFGR2"
+
+    def status(self):
+        boosted = int(self["PWR.VOSR.BOOSTEN"] and self["RCC.PLL1CFGR.PLL1SRC"] == 2)
+        settled = {"PWR.VOSR.VOSRDY": 1, "PWR.SVMSR.ACTVOSRDY": 1, "ICACHE.SR.BUSYF": 0}
+        return super().status() | settled | {"PWR.VOSR.BOOSTRDY": boosted}
+
+    def pll_hz(self):
+        source, enabled, m = (self[f"RCC.PLL1CFGR.PLL1{name}"] for name in ("SRC", "REN", "M"))
+        n, r = (self[f"RCC.PLL1DIVR.PLL1{name}"] for name in "NR")
+        return self._pll_hz(source, enabled, m + 1, n + 1, r + 1)
+
+    def check_change(self, register, changed):
+        super().check_change(register, changed)
+        assert register != "RCC.PLL1CFGR" or not self["PWR.VOSR.BOOSTEN"]
+
+    def after_write(self, register, changed):
+        if register == "PWR.VOSR" and changed & 3 << 16:
+            self["PWR.VOSR.VOSRDY"] = self["PWR.SVMSR.ACTVOSRDY"] = 0
+        step = 32 if self["PWR.VOSR.VOS"] == 3 and self["PWR.SVMSR.ACTVOSRDY"] else 8
+        assert self.core_hz() <= step * MHZ * (self["FLASH.ACR.LATENCY"] + 1)
+        assert self.core_hz() <= 55 * MHZ or self["PWR.VOSR.BOOSTRDY"]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tinykiln.boards import Board, find_chip
+from tinykiln.boards import Board, find_board, find_chip
 from tinykiln.device.unit import is_rtt
 from tinykiln.errors import InputError
 from tinykiln.flows.options import Options
@@ -14,10 +14,18 @@ def with_chip(options: Options, command: str) -> Options:
     asked, is_running = options.device, command in RUNNING
     if not (is_running or asked.chip or asked.pack):
         return options
+    if asked.board is not None and asked.pack and not asked.chip:
+        return options.updated({"board": _with_pack(find_board(asked.board), asked.pack)})
     board = chosen_chip(asked.chip, asked.cpu, asked.pack, asked.board, asked.port, asked.probe, is_running)
     if board is None:
         return options
     return replace(options, device=replace(asked, cpu=None)).updated({"board": board})
+
+
+def _with_pack(board: Board, pack: Path) -> Board:
+    if not (board.flasher and board.flasher.kind == "pyocd"):
+        raise InputError(f"--pack is for pyOCD, which does not flash {board.name}.", "Leave it out.")
+    return board.model_copy(update={"flasher": board.flasher.model_copy(update={"pack": pack})})
 
 
 def chosen_chip(

@@ -1,10 +1,10 @@
 // node pico.js FLASH.bin: boots an image as the ROM would, with UART0 on a loopback port.
 // Prints one line of JSON when the firmware is listening. rp2040js has no ROM, so this stands in for it.
 import { readFileSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { RP2040 } from 'rp2040js';
+import { serve } from './serve.js';
 
-const FLASH = 0x10000000, BOOT_COPY = 0x20041f00, RESETS = 0x4000c000, UART_RXFF = 1 << 6;
+const FLASH = 0x10000000, BOOT_COPY = 0x20041f00, RESETS = 0x4000c000;
 const chip = new RP2040();
 const uart = chip.uart[0];
 const warnings = [];
@@ -29,33 +29,13 @@ runUntil(() => ssi.ssienr && ssi.spictlr0 >>> 24, 'set up the flash');
 chip.flash.set(image);
 runUntil(() => chip.gpio[1].functionSelect === 2, 'connected the UART');
 
-let socket, incoming = [], outgoing = [];
-uart.onByte = (byte) => outgoing.push(byte);
-const server = createServer({ noDelay: true }, (client) => {
-  socket = client.on('data', (data) => incoming.push(...data)).on('error', () => {});
+serve(uart, run, {
+  clock_hz: chip.clkSys,
+  baud: uart.baudRate,
+  uart: [uart.enabled, uart.txEnabled, uart.rxEnabled, uart.wordLength],
+  functions: [chip.gpio[0].functionSelect, chip.gpio[1].functionSelect],
+  in_reset: chip.readUint32(RESETS),
+  vectors: chip.core.VTOR - FLASH,
+  flash_divider: ssi.baudr,
+  warnings,
 });
-
-function turn() {
-  for (let i = 0; i < 100; i++) {
-    while (incoming.length && !(uart.flags & UART_RXFF)) uart.feedByte(incoming.shift());
-    run(500);
-  }
-  if (outgoing.length) socket?.write(Buffer.from(outgoing.splice(0)));
-  setImmediate(turn);
-}
-
-server.listen(0, '127.0.0.1', () => {
-  console.log(JSON.stringify({
-    port: server.address().port,
-    clock_hz: chip.clkSys,
-    baud: uart.baudRate,
-    uart: [uart.enabled, uart.txEnabled, uart.rxEnabled, uart.wordLength],
-    functions: [chip.gpio[0].functionSelect, chip.gpio[1].functionSelect],
-    in_reset: chip.readUint32(RESETS),
-    vectors: chip.core.VTOR - FLASH,
-    flash_divider: ssi.baudr,
-    warnings,
-  }));
-  turn();
-});
-process.stdin.on('end', () => process.exit()).resume();

@@ -51,8 +51,11 @@ REGISTERS = (
             "stm32f429": (0x419,),
             "stm32f439": (0x419,),
             "stm32f446": (0x421,),
+            "stm32l4r5": (0x470,),
         },
     ),
+    IdRegister("FICR.INFO.PART", 0x00FF_020C, 0xFFFF_FFFF, {"nrf5340": (0x5340,)}),
+    IdRegister("DBGMCU_IDCODE", 0xE004_4000, 0xFFF, {"stm32u575": (0x482,)}),
     IdRegister("DBGMCU_IDC", 0x5C00_1000, 0xFFF, {"stm32h743": (0x450,), "stm32h750": (0x450,)}),
 )
 

@@ -59,10 +59,10 @@ def _interface(location: str | None) -> int:
     return int(found[1]) if found else 0
 
 
-def _without_further_ports(ports: list[Port]) -> list[Port]:
-    """A J-Link may show several serial ports, of which the first is the chip's UART."""
+def _without_further_ports(ports: list[Port], board: Board) -> list[Port]:
+    """A J-Link may show several serial ports, of which one is the chip's UART."""
     first: dict[str, Port] = {}
-    for port in sorted(ports, key=lambda port: port.interface):
+    for port in sorted(ports, key=lambda port: port.interface, reverse=board.j_link_port == "last"):
         is_j_link = port.usb_id and port.usb_id[0] == SEGGER
         first.setdefault((is_j_link and port.serial_number) or port.name, port)
     return [port for port in ports if port in first.values()]
@@ -105,7 +105,7 @@ def find_port(unit: BoardUnit) -> Port:
             f"No serial port of {of_what} was found. {_present(ports)}",
             "Plug the board in by its debug USB socket, with a cable that carries data, or give --port.",
         )
-    fitting = _without_further_ports(fitting)
+    fitting = _without_further_ports(fitting, board)
     if len(fitting) > 1:
         raise BoardError(
             "\n  ".join([f"{len(fitting)} serial ports fit {board.name}:", *map(str, fitting)]),
