@@ -6,8 +6,10 @@ import pytest
 from support import pico
 from support.bare_chip import BareChip
 from support.flashed import assert_passes_without_figures, example_image
-from support.handmade import image
+from support.handmade import SIZE, image
 from tinykiln.boards import find_board
+from tinykiln.device.connect import attach
+from tinykiln.device.unit import BoardUnit
 from tinykiln.firmware.boot_header import rom_checksum
 
 SYST_CVR, TIMEHR, TIMELR, XIP_CTR_ACC = 0xE000_E018, 0x4005_4008, 0x4005_400C, 0x1400_0010
@@ -45,16 +47,16 @@ def test_the_image_boots_and_passes_on_rp2040js(tmp_path):
 
 
 @pytest.mark.boards
-def test_the_pico2_image_boots_through_the_rom_and_passes(tmp_path):
-    (board := tmp_path / "pico2.toml").write_text(
-        'format = 1\nextends = "pico2"\ncpu = "cortex-m3"'
-    )  # no SMLAD there
-    with pico.running(example_image(board, tmp_path), "pico2") as (port, chip):
+def test_the_pico2_image_boots_through_the_rom_and_serves():
+    """The core of rp2350js lacks the DSP instructions and unaligned loads, so it runs no real model."""
+    board, built = find_board("pico2"), image("pico2")
+    with pico.running(built, "pico2") as (port, chip), attach(BoardUnit(board, port), built) as agent:
         assert chip["pll"] == [125, 5 << 16 | 2 << 12]
         assert 150e6 / 16 / chip["divisor"] == pytest.approx(115_200, rel=0.001)
         assert (chip["uart"], chip["isolated"]) == ([True, True, True, 8], [0, 0])
-        assert (chip["flash_command"], chip["flash_divider"]) == (
-            0xEB,
-            find_board("pico2").flash.timing.divider,
-        )
-        assert_passes_without_figures(board, port)
+        assert (chip["flash_command"], chip["flash_divider"]) == (0xEB, board.flash.timing.divider)
+        assert agent.identify().checksum == built.checksum
+        agent.reset()
+        agent.write(2, b"tinykiln")
+        agent.run(seconds=30)
+        assert agent.read(SIZE + 2, 8) == b"ujozljmo"

@@ -61,7 +61,9 @@ class DeviceArgs:
     chip: str | None = option(
         "CHIP", "In place of a board: any chip that pyOCD knows, through its probe.", commands=_TARGETING
     )
-    pack: Path | None = option("FILE", "A CMSIS pack with the chip, or the board's.", commands=_TARGETING, kind=Path)
+    pack: Path | None = option(
+        "FILE", "A CMSIS pack with the chip, or the board's.", commands=_TARGETING, kind=Path
+    )
     port: str | None = _running("PORT", "A serial port or a URL. With no --board: your own firmware.")
     baud: int | None = _running("RATE", "Of your own firmware at --port. By default 115200.", kind=int)
     probe: str | None = _running("PROBE", "The probe's serial number, or the folder of a drive.")
