@@ -11,7 +11,7 @@ from support.attention import SHARES, add_attention, add_bytes, steps
 from support.options import build_options
 from support.typed_layers import random_values
 from tinykiln import ops
-from tinykiln.graph import Graph, TensorType
+from tinykiln.graph import ElementType, Graph, Quantization, TensorType
 from tinykiln.targets.compiler import simplified_for
 
 pytestmark = pytest.mark.slow
@@ -72,3 +72,27 @@ def test_an_npu_gets_the_separate_layers():
     options = build_options("cortex-m55", {"npu": "ethos-u55-128"})
     kinds = [node.op.kind for node in simplified_for(graph, options).layers]
     assert (kinds.count("BATCH_MATMUL"), kinds.count("SOFTMAX")) == (2, 1)
+
+
+@pytest.mark.parametrize("seed", cores.seeds(1))
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_the_layers_around_it_with_any_scales_and_strides(cpu, seed):
+    rng, graph = generator(cpu, seed), Graph()
+
+    def operand(shape):
+        order = rng.permutation(4) if rng.random() < 0.3 else np.arange(4)
+        stored = TensorType(ElementType.INT8, tuple(shape[axis] for axis in order), any_steps())
+        return graph.add(ops.Transpose(tuple(np.argsort(order).tolist())), graph.add_input(stored))
+
+    def any_steps():
+        return Quantization.per_tensor(draw.log_uniform(rng, 2e-3, 1), draw.between(rng, -128, 127))
+
+    for op in (ops.Add(), ops.Sub(), ops.Mul(), ops.PRelu(), ops.SquaredDifference()):
+        shape = (1, draw.between(rng, 1, 5), draw.between(rng, 1, 5), draw.between(rng, 1, 70))
+        x, other = operand(shape), operand([draw.pick(rng, [1, size]) for size in shape])
+        graph.outputs.append(graph.add(op, x, other, quantization=any_steps()))
+    size = draw.between(rng, 1, 11), draw.between(rng, 1, 11)
+    graph.outputs.append(graph.add(ops.ResizeBilinear(size, half_pixel_centers=rng.random() < 0.5), x))
+    graph.outputs.append(graph.add(ops.Mean((3,)), x, quantization=any_steps()))
+    graph.outputs.append(graph.add(ops.HardSwish(), x, quantization=x.quantization))
+    cores.assert_exact(graph, cores.build(graph, cpu), samples(graph, rng))
