@@ -25,7 +25,9 @@ SECTIONS { .text : { *(.text .text.*) } > FLASH
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packages")
-    tinykiln.compile_model(MODEL, board="corstone-300", output=folder, package=["zephyr", "cmsis-pack"])
+    tinykiln.compile_model(
+        MODEL, board="corstone-300", output=folder, package="zephyr,arduino,cmsis-pack", agent=True
+    )
     return folder
 
 
@@ -53,3 +55,21 @@ def test_the_pack_has_a_url_and_is_offered_only_to_the_toolchains_that_link_it(f
     }
     assert pack.find(f".//condition[@id='Core']/require[@condition='{name}']") is not None
     assert pack.findtext("url").endswith("/")
+
+
+def test_each_package_builds_the_agent(folder, tmp_path):
+    pack = ElementTree.parse(folder / "cmsis-pack/model/tinykiln.model.pdsc")
+    listed = [folder / "cmsis-pack/model" / each.get("name") for each in pack.iter("file")]
+    assert all(path.is_file() for path in listed)
+    assert "model_agent.c" in [path.name for path in listed]
+    assert "/model_agent.c" in (folder / "zephyr/model/zephyr/CMakeLists.txt").read_text()
+    assert (folder / "zephyr/model/model_agent.c").read_bytes() == (folder / "model_agent.c").read_bytes()
+
+    (core := tmp_path / "Arduino.h").write_text(
+        "struct { void begin(long); int available(), read(); void write(unsigned char); } Serial;\n"
+        "void yield(); unsigned long micros();\n"
+    )
+    includes = [f"-I{folder / 'arduino' / library / 'src'}" for library in ("model", "tinykiln_npu")]
+    gcc = ["arm-none-eabi-gcc", "-mcpu=cortex-m55", "-mfloat-abi=hard", "-fsyntax-only", *includes]
+    call(*gcc, "-include", core, "-xc++", folder / "arduino/model/examples/model_agent/model_agent.ino")
+    call(*gcc, folder / "arduino/model/src/model_agent.c")

@@ -217,10 +217,10 @@ def _plan(
         kinds = [kind for kind in PACKAGES if kind in {*packages, *had_packages} and suits(kind, library)]
         driver = npu_driver_files(library.npu.driver) if library.npu and library.npu.regions else {}
         files = {**drop_in(library, driver), **extras}
-        if not library.is_portable and (agent or library.traced or had_agent):
-            files |= agent_files(library)
+        has_agent = not library.is_portable and (agent or library.traced or had_agent)
+        files |= (agent_sources := agent_files(library) if has_agent else {})
         for kind in kinds:
-            files |= PACKAGES[kind](library, driver)
+            files |= PACKAGES[kind](library, driver, agent_sources)
         hashes = {path: sha256(data) for path, data in files.items()}
 
         taken = [each for other in others for each in (other.model, other.quantized) if each]
