@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tinykiln.boards.plain import FOLDER, parse_size
+from tinykiln.boards.plain import BANK_NAME, FOLDER, parse_size
 from tinykiln.cores import PORTABLE, FlashTiming, find_core
 
 DRIVERS = FOLDER / "drivers"
@@ -30,6 +30,7 @@ Address = Annotated[int, BeforeValidator(parse_size), Field(ge=0, lt=ADDRESS_SPA
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]*$")]
 Text = Annotated[Line, Field(min_length=1)]
 Word = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+BankName = Annotated[str, Field(pattern=f"^{BANK_NAME}$")]
 Unsigned = Annotated[int, Field(ge=0, lt=1 << 32)]
 Baud = Annotated[int, Field(ge=1200, le=12_000_000)]
 CacheSize = Annotated[int, BeforeValidator(parse_size), Field(ge=0, le=1 << 20)]
@@ -98,6 +99,20 @@ class TimingKeys(TomlTable):
 
 class Flash(MemoryRange):
     timing: TimingKeys | None = None
+
+
+class TimedMemory(MemoryRange):
+    wait_states: Annotated[int, Field(ge=0, le=1000)] = 0
+    cached: bool = False
+    """It lies behind the data cache of `flash.timing`, so only a miss waits."""
+
+
+class BoardBank(TimedMemory):
+    """A memory beside `ram` and `flash`."""
+
+    kind: Literal["ram", "flash"] = "ram"
+    reach: Annotated[list[Literal["data", "code", "dma"]], Field(min_length=1)] = ["data", "dma"]
+    """The core's loads and stores, its instruction fetches, and other masters such as an NPU."""
 
 
 class NpuWindow(MemoryRange):
@@ -269,7 +284,8 @@ class Board(TomlTable):
     """False for a chip whose core was built without the FPU that it usually has."""
     clock_hz: Annotated[int, Field(gt=0)] | None = None
     flash: Flash
-    ram: MemoryRange
+    ram: TimedMemory
+    banks: Annotated[dict[BankName, BoardBank], Field(max_length=16)] = {}
     vector_table: Address | None = None
     boot_header: Literal["blank", "kinetis", "lpc", "rp2350"] | None = None
     npu: BoardNpu | None = None
@@ -318,15 +334,26 @@ class Board(TomlTable):
     def memories(self) -> dict[str, MemoryRange]:
         """By their keys."""
         fast = {"npu.fast_memory": self.npu.fast_memory} if self.npu and self.npu.fast_memory else {}
-        return {"flash": self.flash, "ram": self.ram, **fast}
+        banks = {f"banks.{name}": bank for name, bank in self.banks.items()}
+        return {"flash": self.flash, "ram": self.ram, **fast, **banks}
+
+    @property
+    def all_banks(self) -> dict[str, BoardBank]:
+        """With `ram` and `flash`, the fastest first. A listed bank goes before `ram` if it is as fast."""
+        ram = BoardBank.model_construct(**dict(self.ram), reach=["data", "code", "dma"])
+        flash = BoardBank.model_construct(origin=self.flash.origin, size=self.flash.size, kind="flash")
+        by_speed = sorted([*self.banks.items(), ("ram", ram)], key=lambda each: each[1].wait_states)
+        return {"flash": flash, **dict(by_speed)}
+
+    def npu_reaches(self, memory: MemoryRange) -> bool:
+        return any(window.holds(memory.origin, memory.size) for window in self.npu_windows)
 
     @property
     def npu_windows(self) -> list[NpuWindow]:
         if self.npu and self.npu.reaches:
             return self.npu.reaches
-        return [
-            NpuWindow.model_construct(origin=each.origin, size=each.size) for each in self.memories.values()
-        ]
+        reached = (x for x in self.memories.values() if not isinstance(x, BoardBank) or "dma" in x.reach)
+        return [NpuWindow.model_construct(origin=each.origin, size=each.size) for each in reached]
 
     @property
     def is_on_reset_clock(self) -> bool:
@@ -360,6 +387,24 @@ class Board(TomlTable):
         return self
 
     @model_validator(mode="after")
+    def _check_banks(self) -> Self:
+        if self.banks and self.is_host:
+            raise ValueError("the host takes no banks")
+        for name, bank in self.banks.items():
+            if name in ("ram", "flash"):
+                raise ValueError(f"banks.{name} has the name of the table {name}")
+            if bank.end > ADDRESS_SPACE:
+                raise ValueError(f"banks.{name} runs past the end of the address space")
+            if bank.kind == "flash" and "data" not in bank.reach:
+                raise ValueError(f'banks.{name} can hold only weights, so its reach needs "data"')
+            if bank.holds(self.boot_address, 1):
+                raise ValueError(f"banks.{name} holds the vector table")
+            for key, other in self.memories.items():
+                if other is not bank and other.overlaps(bank):
+                    raise ValueError(f"{key} and banks.{name} overlap")
+        return self
+
+    @model_validator(mode="after")
     def _check_npu(self) -> Self:
         if self.npu is None:
             return self
@@ -370,7 +415,7 @@ class Board(TomlTable):
         if max(part.end for part in [*parts.values(), *self.npu_windows]) > ADDRESS_SPACE:
             raise ValueError("a part of npu runs past the end of the address space")
         for key, memory in self.memories.items():
-            if not any(window.holds(memory.origin, memory.size) for window in self.npu_windows):
+            if not (isinstance(memory, BoardBank) or self.npu_reaches(memory)):
                 span = f"{memory.origin:#x} to {memory.end:#x}"
                 raise ValueError(f"the NPU cannot reach {key} ({span}): no entry of npu.reaches holds it")
         return self

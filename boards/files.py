@@ -117,7 +117,21 @@ def _read_keys(path: Path) -> dict[str, Any]:
     inherited = _read_keys(parents[parent]) if parent in parents else _bare_chip(parent, keys)
     if inherited is None:
         raise _unknown(parent, parents, f", or a chip that pyOCD knows, for `extends` in {path}")
-    return _merged(inherited | {"tested": f"Not tested. It extends {parent}."}, keys)
+    return _merged(_still_true(inherited, keys) | {"tested": f"Not tested. It extends {parent}."}, keys)
+
+
+def _still_true(inherited: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
+    """A file that draws another memory map may be for another chip, so it lists its own banks."""
+
+    def changes(table: str, *names: str) -> bool:
+        own, theirs = keys.get(table), inherited.get(table, {})
+        return isinstance(own, dict) and any(name in own and own[name] != theirs.get(name) for name in names)
+
+    is_redrawn = changes("ram", "origin", "size") or changes("flash", "origin") or "vector_table" in keys
+    if not (is_redrawn or changes("emulator", "machine") or changes("npu", "fast_memory")):
+        return inherited
+    ram = {key: value for key, value in inherited.get("ram", {}).items() if key in ("origin", "size")}
+    return inherited | {"banks": {}, "ram": ram}
 
 
 def _bare_chip(name: str, keys: dict[str, Any]) -> dict[str, Any] | None:

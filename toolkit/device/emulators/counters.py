@@ -2,7 +2,7 @@
 
 from ctypes import byref, c_size_t, c_uint64, c_void_p, cast
 
-from unicorn import UC_HOOK_BLOCK, UC_HOOK_MEM_READ, Uc, UcError
+from unicorn import UC_HOOK_BLOCK, UC_HOOK_MEM_READ, UC_HOOK_MEM_WRITE, Uc, UcError
 from unicorn import arm_const as arm
 from unicorn.unicorn_py3.unicorn import uclib
 
@@ -34,7 +34,10 @@ class BlockCounters:
             self.timer.start()
             self._add_hook(UC_HOOK_BLOCK, "on_unicorn_block", 0, (1 << 32) - 1)
             if self.timer.watches_flash:
-                self._add_hook(UC_HOOK_MEM_READ, "on_unicorn_read", self._flash.origin, self._flash.end - 1)
+                self._add_hook(UC_HOOK_MEM_READ, "on_unicorn_access", self._flash.origin, self._flash.end - 1)
+            for bank in self.timer.slow_banks:
+                kinds = UC_HOOK_MEM_READ | UC_HOOK_MEM_WRITE * bank.cached
+                self._add_hook(kinds, "on_unicorn_access", bank.origin, bank.end - 1)
         self._core.ctl_flush_tb()  # hooks are compiled into the translated code
 
     def _add_hook(self, kind: int, name: str, first: int, last: int) -> None:

@@ -15,13 +15,17 @@ from tinykiln.firmware.host import host_library
 from tinykiln.timing.blocks import Block, time_block
 
 SOURCES = Path(__file__).parent / "c"
-_MOST_READS = 1 << 14
+_MOST_READS, _MOST_BANKS = 1 << 14, 17
 _LINK_WORDS = 3
 _TimeBlock = CFUNCTYPE(c_void_p)
 
 
 class _Cache(ctypes.Structure):
     _fields_ = (("links", c_void_p), ("sets", c_uint32), ("ways", c_uint32))
+
+
+class _Bank(ctypes.Structure):
+    _fields_ = tuple((name, c_uint32) for name in ("origin", "size", "wait_states", "cached", "first_word"))
 
 
 class _State(ctypes.Structure):
@@ -37,6 +41,7 @@ class _State(ctypes.Structure):
         *((name, c_void_p) for name in ("read_register", "write_register")),
         *((name, c_int) for name in ("pc_name", "status_name")),
         ("readers", c_uint32 * _MOST_READS),
+        ("banks", _Bank * _MOST_BANKS),
     )
 
 
@@ -70,6 +75,11 @@ class Timer:
         state.origin, state.words = board.flash.origin, -(-board.flash.size // self._timing.width)
         state.width_bits = self._timing.width.bit_length() - 1
         state.wait_states, state.prefetch = self._timing.wait_states, self._timing.prefetch
+        self.slow_banks = [bank for bank in board.all_banks.values() if bank.wait_states and self._is_timed]
+        self._words: int = state.words
+        for index, bank in enumerate(self.slow_banks):
+            state.banks[index] = _Bank(bank.origin, bank.size, bank.wait_states, bank.cached, self._words)
+            self._words += bank.cached * (bank.size // self._timing.width + 2)
 
     @property
     def watches_flash(self) -> bool:
@@ -101,10 +111,10 @@ class Timer:
 
     def _empty_cache(self, size: int) -> _Cache:
         words = size // self._timing.width
-        if not (words and self._timing.wait_states):
+        if not (words and (self._timing.wait_states or self.slow_banks)):
             return _Cache()
         ways = min(words, self._board.emulated_keys.ways or words)
-        self._links.append(np.zeros((words // ways + self.state.words, _LINK_WORDS), np.uint32))
+        self._links.append(np.zeros((words // ways + self._words, _LINK_WORDS), np.uint32))
         return _Cache(self._links[-1].ctypes.data, words // ways, ways)
 
     def _check(self) -> None:

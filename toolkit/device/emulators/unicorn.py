@@ -18,6 +18,7 @@ import unicorn as uc
 from unicorn import arm_const as arm
 
 from tinykiln.boards import Board
+from tinykiln.boards.board import BoardBank
 from tinykiln.device.emulators.bus import Bus
 from tinykiln.device.emulators.counters import BlockCounters
 from tinykiln.device.protocol import fault
@@ -37,7 +38,8 @@ CORES = {
 }
 PAGE = 1024
 PERIPHERALS = 0x4000_0000
-NPU_BASES = range(PERIPHERALS + PAGE, 0x6000_0000, PAGE)
+EXTERNAL_MEMORY = range(0x6000_0000, 0xA000_0000)
+NPU_BASES = range(PERIPHERALS + PAGE, EXTERNAL_MEMORY.start, PAGE)
 COUNTER_ENABLE, INSTRUCTIONS, CYCLES = 0x04, 0x08, 0x10
 SYSTEM_CONTROL, CFSR, BFAR = 0xE000_E000, 0xE000_ED28, 0xE000_ED38
 FRAME = [getattr(arm, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "R2", "R3", "R12", "LR", "PC", "XPSR")]
@@ -53,7 +55,10 @@ POLL_SECONDS = 0.05
 def check_board(board: Board) -> None:
     if board.cpu not in CORES:
         raise InputError(f"Unicorn has no {board.cpu}.", f"Use mps3-an547, or one of: {', '.join(CORES)}.")
-    if max(memory.end for memory in board.memories.values()) > PERIPHERALS:
+    external = [
+        x for x in board.banks.values() if x.origin in EXTERNAL_MEMORY and x.end <= EXTERNAL_MEMORY.stop
+    ]
+    if max(memory.end for memory in board.memories.values() if memory not in external) > PERIPHERALS:
         message = f"The memory of {board.name} reaches its peripherals."
         raise InputError(message, f"Keep a virtual board's flash and RAM below {PERIPHERALS:#x}.")
     if board.npu and board.npu.base not in NPU_BASES:
@@ -158,7 +163,11 @@ class Machine:
         board, core = self._board, self._core
         code, data = uc.UC_PROT_READ | uc.UC_PROT_EXEC, uc.UC_PROT_READ | uc.UC_PROT_WRITE
         for key, memory in board.memories.items():
-            core.mem_map(memory.origin, -(-memory.size // PAGE) * PAGE, code if key == "flash" else data)
+            rights = code if key == "flash" else data
+            if isinstance(memory, BoardBank):
+                rights = uc.UC_PROT_READ if memory.kind == "flash" else data
+                rights |= uc.UC_PROT_EXEC * ("code" in memory.reach)
+            core.mem_map(memory.origin, -(-memory.size // PAGE) * PAGE, rights)
         if board.boot_address != board.flash.origin:
             core.mem_map(board.boot_address, PAGE, code)
         core.mem_map(SYSTEM_CONTROL, 4 * PAGE, data)

@@ -1,10 +1,10 @@
-/* Counts a run's instructions and cycles, from the blocks that the core enters and its reads of flash.
+/* Counts a run's instructions and cycles, from the blocks that the core enters and its accesses to memory that waits.
  * timer.py says what each block costs the pipeline, and this adds the waits. docs/timing.md has the rules. */
 #include <stdbool.h>
 
 #include "events.h"
 
-enum { SLOT_BITS = 17, MOST_READS = 1 << 14, NO_WORD = -1 };
+enum { SLOT_BITS = 17, MOST_READS = 1 << 14, MOST_BANKS = 17, NO_WORD = -1 };
 
 struct block_time {
     uint32_t entry, count;
@@ -13,7 +13,8 @@ struct block_time {
     } steps[];
 };
 
-/* A cache has a link for each set, then one for each word of the flash. A set's words form a ring with it. */
+/* A cache has a link for each set, then one for each word of the flash and the cached banks.
+ * A set's words form a ring with it. */
 struct link {
     uint32_t older, newer, held;
 };
@@ -25,6 +26,17 @@ struct cache {
 
 struct span {
     uint32_t address, size;
+};
+
+/* A memory that waits, other than the flash. If it is cached, its words are numbered from `first_word`. */
+struct bank {
+    uint32_t origin, size, wait_states, cached, first_word;
+};
+
+struct access {
+    uint32_t pc, address, size;
+    const struct bank *bank; /* or none, for the flash */
+    bool writes;
 };
 
 struct timer {
@@ -39,8 +51,10 @@ struct timer {
     int (*write_register)(void *core, int name, const uint32_t *value);
     int pc_name, status_name;
     uint32_t readers[MOST_READS];
+    struct bank banks[MOST_BANKS];
 
-    struct span reads[MOST_READS];
+    uint32_t access_count;
+    struct access accesses[MOST_READS];
     uint64_t port_free, prefetch_ready;
     uint32_t running, prefetched;
     struct slot {
@@ -104,12 +118,22 @@ static uint32_t word_at(const struct timer *timer, uint32_t address) {
     return (address - timer->origin) >> timer->width_bits;
 }
 
-static uint64_t data_stall(struct timer *timer, struct span read, uint64_t now) {
+static uint64_t data_stall(struct timer *timer, struct access read, uint64_t now) {
     uint64_t ready = now;
     const uint32_t last = word_at(timer, read.address + read.size - 1);
     for (uint32_t word = word_at(timer, read.address); word <= last && word < timer->words; word++)
         if (!use(&timer->data, word)) ready = read_word(timer, ready);
     return ready - now;
+}
+
+/* A store is buffered, so it never waits, but it takes its line into the cache. */
+static uint64_t bank_stall(struct timer *timer, struct access access) {
+    const struct bank *bank = access.bank;
+    const uint32_t offset = access.address - bank->origin, bits = timer->width_bits;
+    uint32_t misses = !bank->cached;
+    for (uint32_t word = offset >> bits; bank->cached && word <= (offset + access.size - 1) >> bits; word++)
+        misses += !use(&timer->data, bank->first_word + word);
+    return access.writes ? 0 : misses * bank->wait_states;
 }
 
 static uint64_t stalls(struct timer *timer, const struct block_time *time) {
@@ -120,8 +144,10 @@ static uint64_t stalls(struct timer *timer, const struct block_time *time) {
         start += fetch_stall(timer, word_at(timer, address), start + done);
         start += fetch_stall(timer, word_at(timer, end - 1), start + done);
         done = time->steps[i].done;
-        for (; read < timer->read_count && timer->readers[read] < end; read++)
-            start += data_stall(timer, timer->reads[read], start + done - 1);
+        for (; read < timer->access_count && timer->accesses[read].pc < end; read++) {
+            const struct access access = timer->accesses[read];
+            start += access.bank ? bank_stall(timer, access) : data_stall(timer, access, start + done - 1);
+        }
         address = end;
     }
     return start - timer->cycles;
@@ -146,7 +172,7 @@ static const struct block_time *block_time(struct timer *timer) {
 EXPORTED void start(struct timer *timer) {
     timer->instructions = timer->cycles = timer->port_free = 0;
     timer->block = timer->before = (struct span){0, 0};
-    timer->read_count = timer->before_ends_in_read = 0;
+    timer->access_count = timer->read_count = timer->before_ends_in_read = 0;
     timer->running = timer->prefetched = (uint32_t)NO_WORD;
 }
 
@@ -155,20 +181,23 @@ static void enter_block(struct timer *timer, uint32_t address, uint32_t size) {
     const struct block_time *time = timer->block.size ? block_time(timer) : 0;
     if (time && time->count) {
         const uint32_t last = timer->block.address + timer->block.size - time->steps[time->count - 1].size;
-        const uint64_t stalled = timer->wait_states ? stalls(timer, time) : 0;
+        const uint64_t stalled = timer->wait_states || timer->banks[0].size ? stalls(timer, time) : 0;
         timer->instructions += time->count;
         timer->cycles += time->steps[time->count - 1].done + stalled;
         timer->before = timer->block;
         timer->before_ends_in_read = timer->read_count && timer->readers[timer->read_count - 1] == last;
     }
     timer->block = (struct span){address, size};
-    timer->read_count = 0;
+    timer->access_count = timer->read_count = 0;
 }
 
-static void read_flash(struct timer *timer, uint32_t pc, uint32_t address, uint32_t size) {
-    if (timer->read_count == MOST_READS) return;
-    timer->readers[timer->read_count] = pc;
-    timer->reads[timer->read_count++] = (struct span){address, size};
+static void note_access(struct timer *timer, uint32_t pc, uint32_t address, uint32_t size, bool writes) {
+    if (timer->access_count == MOST_READS) return;
+    struct access access = {pc, address, size, 0, writes};
+    for (const struct bank *bank = timer->banks; bank < timer->banks + MOST_BANKS && bank->size; bank++)
+        if (address - bank->origin < bank->size) access.bank = bank;
+    if (!access.bank) timer->readers[timer->read_count++] = pc;
+    timer->accesses[timer->access_count++] = access;
 }
 
 /* Goes as far as the first event of another kind, and gives the number that it took. */
@@ -176,7 +205,7 @@ EXPORTED uint32_t replay(struct timer *timer, const struct event *events, uint32
     uint32_t i = 0;
     for (; i < count && events[i].kind <= FLASH_READ; i++) {
         if (events[i].kind == BLOCK) enter_block(timer, events[i].address, events[i].size);
-        else read_flash(timer, events[i].pc, events[i].address, events[i].size);
+        else note_access(timer, events[i].pc, events[i].address, events[i].size, false);
     }
     return i;
 }
@@ -186,12 +215,12 @@ EXPORTED void on_unicorn_block(void *core, uint64_t address, uint32_t size, stru
     enter_block(timer, (uint32_t)address, size);
 }
 
-EXPORTED void on_unicorn_read(void *core, int type, uint64_t address, int size, int64_t value, struct timer *timer) {
-    enum { IT_BITS = 0x0600FC00 };
-    (void)type, (void)value;
+EXPORTED void on_unicorn_access(void *core, int type, uint64_t address, int size, int64_t value, struct timer *timer) {
+    enum { IT_BITS = 0x0600FC00, UC_MEM_WRITE = 17 };
+    (void)value;
     uint32_t pc = 0, status = 0;
     timer->read_register(core, timer->pc_name, &pc);
-    read_flash(timer, pc, (uint32_t)address, (uint32_t)size);
+    note_access(timer, pc, (uint32_t)address, (uint32_t)size, type == UC_MEM_WRITE);
     /* For this hook Unicorn restores the state of an IT block, and would apply it again to the next block. */
     timer->read_register(core, timer->status_name, &status);
     if (status & IT_BITS) {
