@@ -12,6 +12,7 @@ from functools import partial
 from elftools.elf.elffile import ELFFile
 
 from tinykiln.boards.board import HEADERS
+from tinykiln.firmware.bases import run_symbol
 from tinykiln.firmware.build import SOURCES, layer_counter_offsets
 from tinykiln.firmware.image import Image, Segment
 from tinykiln.firmware.npu_setup import calls_npu
@@ -29,7 +30,7 @@ def agent_files(library: Library) -> dict[str, bytes]:
     values = {"source": source, "layer_counters": _layer_counters(library), "weights": len(_weights(library))}
     return {
         f"{library.name}_agent.{kind}": render(
-            __package__, f"c/application.{kind}.j2", library, None, **values
+            __package__, f"c/application.{kind}.j2", library, None, run=run_symbol(library), **values
         ).encode()
         for kind in "hc"
     }
@@ -41,7 +42,7 @@ def application_image(library: Library) -> Image:
         flash=Segment(0, _weights(library)),
         vectors=None,
         digest=library.digest,
-        ram=library.ram,
+        ram=library.ram + library.frame,
         stack=range(library.stack),
         functions=(),
         layers=(),

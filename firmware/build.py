@@ -15,6 +15,7 @@ from elftools.elf.sections import Symbol, SymbolTableSection
 from tinykiln.boards import Board
 from tinykiln.boards.board import GENERIC, HEADERS
 from tinykiln.errors import InputError
+from tinykiln.firmware.bases import bases_source, run_symbol
 from tinykiln.firmware.boot_header import HEADER_SIZE, with_boot_header
 from tinykiln.firmware.diagnosis import check_driver, check_hooks
 from tinykiln.firmware.fit import check_fit
@@ -92,9 +93,13 @@ def _link(library: Library, board: Board, stack: int, layer_counters: range | No
         "BOARD": ", ".join(f"(char){byte}" for byte in board.name.encode()),
         "DIGEST": ", ".join(map(str, library.digest)),
         "RESET": f"{library.name}_reset",
-        "RUN": f"{library.name}_run",
+        "RUN": run_symbol(library),
         "ARENA_SIZE": arena,
+        "BASES": len(library.bases),
     }
+    if library.bases:
+        (folder / "bases.c").write_text(bases_source(library), encoding="utf-8")
+        sources.append(Path("bases.c"))
     if layer_counters:
         sources.append(SOURCES / "trace.c")
         macros |= {
@@ -169,6 +174,7 @@ def _read_image(linked: bytes, library: Library, board: Board) -> Image:
     )
     objects = {"arena": address["kiln_arena"], "state": address.get("kiln_state", 0)}
     objects["constants"] = address.get(f"{library.name}_constants", 0)
+    objects |= {base.name: address[f"kiln_{base.name}"] for base in library.bases}
     objects |= {"rtt": address["kiln_rtt"]} if board.link == "probe" else {}
     return Image(
         flash=Segment(board.flash.origin, head + contents[".text"] + contents.get(".data", b"")),

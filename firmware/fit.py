@@ -12,12 +12,12 @@ def fits(board: Board, image: Image) -> bool:
 
 def check_fit(board: Board, library: Library, image: Image, remedy: str) -> None:
     needs = [
-        ("RAM", image.ram, library.ram, board.ram.size),
-        ("flash", len(image.flash.data), library.flash, board.flash.size),
+        ("RAM", image.ram, library.ram, "the agent" + " and the frame" * bool(library.frame), board.ram.size),
+        ("flash", len(image.flash.data), library.flash, "the agent", board.flash.size),
     ]
     excesses = [
-        f"it needs {needed:,} bytes of {memory} ({alone:,} without the agent) and the board has {size:,}"
-        for memory, needed, alone, size in needs
+        f"it needs {needed:,} bytes of {memory} ({alone:,} without {others}) and the board has {size:,}"
+        for memory, needed, alone, others, size in needs
         if needed > size
     ]
     if excesses:

@@ -11,7 +11,9 @@ from pathlib import Path
 import platformdirs
 
 from tinykiln.boards import Board
+from tinykiln.boards.board import HEADERS
 from tinykiln.errors import BoardError
+from tinykiln.firmware.bases import bases_source, run_symbol
 from tinykiln.firmware.image import Image, Segment
 from tinykiln.targets.library import Library
 from tinykiln.targets.toolchain import room_explained, run_zig, scratch_folder
@@ -32,16 +34,21 @@ def host_image(library: Library, board: Board) -> Image:
     """For the board `host`, whose flash is a shared library."""
     macros = {
         "RESET": f"{library.name}_reset",
-        "RUN": f"{library.name}_run",
+        "RUN": run_symbol(library),
+        "BASES": len(library.bases),
         "ARENA_SIZE": library.arena,
         "STATE_SIZE": library.state,
         "ALIGNMENT": library.alignment,
     }
     flags = [f"-DTARGET_{name}={value}" for name, value in macros.items()]
+    flags += [f"-I{HEADERS}", f"-I{Path(__file__).with_name('c')}"]
     with scratch_folder() as folder:
-        (folder / "library.c").write_bytes(library.archive)
+        (folder / "library.c").write_bytes(
+            library.archive + bases_source(library).encode() * bool(library.bases)
+        )
         shared = _compile(folder, "model", "-s", *flags, "library.c", *board.driver.sources)
-    return Image(Segment(0, shared), None, library.digest, library.ram, range(library.stack), (), ())
+    ram = library.ram + library.frame
+    return Image(Segment(0, shared), None, library.digest, ram, range(library.stack), (), ())
 
 
 def host_library(source: Path, *flags: str) -> AbstractContextManager[Path]:

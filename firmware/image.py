@@ -43,7 +43,7 @@ class Image:
     layer_counters: range | None = None
     """In a profiling image, the offsets after the arena that hold the cost of each layer."""
     objects: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
-    """The addresses of the "arena" and of the library's "constants", and of any "npu" and "rtt" block."""
+    """The addresses of the library's bases, by their names, and of any "npu" and "rtt" block."""
     elf: bytes = field(default=b"", repr=False, compare=False)
     """The linked file, with its debug information."""
     npu: str | None = None

@@ -10,6 +10,7 @@ from tinykiln.graph import ElementType, Graph
 from tinykiln.ops.core_floats import crossings
 from tinykiln.passes import simplify
 from tinykiln.passes.attention import fuse_attention
+from tinykiln.passes.camera import fold_into_frames
 from tinykiln.passes.elementwise import join_tables
 from tinykiln.passes.engine import Pass, run_passes
 from tinykiln.passes.io_types import with_io_types
@@ -52,7 +53,8 @@ def simplified_for(graph: Graph, options: BuildOptions) -> Graph:
     simplified = simplify(graph, remove_dead_channels=options.remove_dead_channels)
     tables: Pass = ("join tables", join_tables)
     for_the_cpu = [("sign activations", sign_activations), tables, ("fuse attention", fuse_attention)]
-    run_passes(simplified, [tables] if options.npu else for_the_cpu)
+    frames: Pass = ("fold into frames", fold_into_frames)
+    run_passes(simplified, [frames, tables] if options.npu else [frames, *for_the_cpu, frames])
     check_plannable(simplified)
     return simplified
 
@@ -182,5 +184,6 @@ def export(graph: Graph, plan: Plan, options: BuildOptions) -> Library:
         computes_floats=floats,
         traced=options.trace,
         schedule=summary.schedule(plan, module.calls),
+        bases=module.bases,
     )
     return replace(library, header=write_header(library))

@@ -2,10 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tinykiln.cores import PORTABLE, Core
 from tinykiln.graph import FeatureLayout, Output, TensorType
+from tinykiln.targets.bases import ARENA, Base, entry_symbol
 from tinykiln.targets.ethos_u.summary import NpuSummary
 from tinykiln.targets.options import FloatAbi, StreamTiming
 
@@ -22,12 +22,13 @@ layer is that of the nearest mark below it.
 
 @dataclass(frozen=True)
 class IoTensor:
-    """An input or output of the model, and its bytes in the arena."""
+    """An input or output of the model, and its bytes from its base."""
 
     name: str
     type: TensorType
     offset: int
     size: int
+    base: str = ARENA
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class Region:
     """From a time, to a time, from an offset, to an offset. Time counts layers."""
 
 
-Address = tuple[Literal["arena", "state", "constants"], int]
-"""An offset in the arena, in the state, or from the symbol NAME_constants."""
+Address = tuple[str, int]
+"""The name of a base, and an offset from it. That of the constants is the symbol NAME_constants."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,25 @@ class Library:
     """Of the arena and the state. With an NPU it is a cache line, and their sizes are multiples of it."""
     npu: NpuSummary | None = None
     stream: StreamTiming | None = None
+    bases: tuple[Base, ...] = ()
+
+    @property
+    def entry(self) -> str:
+        return entry_symbol(self.name, self.bases)
+
+    @property
+    def parameters(self) -> str:
+        """Of the entry, in C."""
+        return ", ".join(["void *arena", "void *state", *(x.c_type + x.name for x in self.bases)])
+
+    @property
+    def arguments(self) -> str:
+        return ", ".join(["arena", "state", *(base.name for base in self.bases)])
+
+    @property
+    def frame(self) -> int:
+        """The bytes of inputs that stay in the caller's own buffers. `ram` leaves them aside."""
+        return sum(port.size for port in self.inputs if port.base != ARENA)
 
     @property
     def peak_layer(self) -> str:

@@ -66,6 +66,8 @@ class Intrinsics:
     rounding_shift: Callable[[Any, int], Any] | None = None
     gather: Callable[[Any, str, Any], Any] | None = None
     """From a pointer, its type of element and a vector of indices."""
+    scatter: Callable[[Any, int, int, int, Any], Any] | None = None
+    """A statement that stores four lanes: to a pointer, with a size of element, a first index and a step."""
     widen_pairs: Callable[[Any], tuple[Any, Any]] | None = None
     """A word's bytes 0 and 2, and its bytes 1 and 3, as halfwords."""
     add_bytes: Callable[[Any, Any], Any] | None = None

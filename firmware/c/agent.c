@@ -100,6 +100,16 @@ static bool is_repeat(const struct request *request) {
     return session.open && request->sequence == session.sequence;
 }
 
+static struct kiln_base base_at(const struct kiln_target *target, uint32_t index) {
+    const struct kiln_base arena = {target->arena, target->arena_size};
+    return index ? target->bases[index - 1] : arena;
+}
+
+/* Those of a WRITE or a READ that was admitted. */
+static uint8_t *bytes_of(const struct kiln_target *target, const struct request *request) {
+    return base_at(target, request->argument >> KILN_BASE_SHIFT).start + request->argument % (1u << KILN_BASE_SHIFT);
+}
+
 static enum status admit(const struct kiln_target *target, const struct request *request) {
     if (request->version != VERSION || request->command < IDENTIFY || request->command > CALL)
         return REFUSED;
@@ -113,8 +123,10 @@ static enum status admit(const struct kiln_target *target, const struct request 
         return target->call && request->length == sizeof session.call_arguments ? OK : REFUSED;
 #endif
     if (request->command != WRITE && request->command != READ) return OK;
-    const uint32_t size = target->arena_size;
-    return request->argument <= size && request->length <= size - request->argument ? OK : REFUSED;
+    const uint32_t index = request->argument >> KILN_BASE_SHIFT, offset = request->argument % (1u << KILN_BASE_SHIFT);
+    if (index > target->base_count) return REFUSED;
+    const uint32_t size = base_at(target, index).size;
+    return offset <= size && request->length <= size - offset ? OK : REFUSED;
 }
 
 /* The header has a check of its own, so that a payload can go straight to the arena. */
@@ -133,8 +145,8 @@ static enum status receive(const struct kiln_target *target, struct request *req
     const enum status status = admit(target, request);
     if (status != OK || is_repeat(request)) return status;
     if (request->command == WRITE) {
-        for (uint32_t i = 0; i < request->length && !link.frame_ended; i++)
-            target->arena[request->argument + i] = take_byte();
+        uint8_t *bytes = bytes_of(target, request);
+        for (uint32_t i = 0; i < request->length && !link.frame_ended; i++) bytes[i] = take_byte();
 #ifndef KILN_EXPORTED
     } else if (request->command == CALL) {
         for (unsigned i = 0; i < KILN_CALL_WORDS; i++) session.call_arguments[i] = take(4);
@@ -172,7 +184,10 @@ static void run(const struct kiln_target *target, bool counted) {
 
 static void carry_out(const struct kiln_target *target, const struct request *request) {
     if (request->command == RESET) {
-        for (uint32_t i = 0; i < target->arena_size; i++) target->arena[i] = (uint8_t)request->argument;
+        for (uint32_t index = 0; index <= target->base_count; index++) {
+            const struct kiln_base base = base_at(target, index);
+            for (uint32_t i = 0; i < base.size; i++) base.start[i] = (uint8_t)request->argument;
+        }
         target->reset(target->state);
     } else if (request->command == RUN) {
         run(target, request->argument & 1);
@@ -225,7 +240,7 @@ static void put_result(const struct kiln_target *target, const struct request *r
     if (request->command == COUNTERS) put_counters(target);
     if (request->command == FASTER) put(target->fast_baud, 4);
     if (request->command == READ)
-        for (uint32_t i = 0; i < request->length; i++) put(target->arena[request->argument + i], 1);
+        for (uint32_t i = 0; i < request->length; i++) put(bytes_of(target, request)[i], 1);
 }
 
 KILN_LINKAGE void kiln_serve(const struct kiln_target *target) {

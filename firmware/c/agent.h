@@ -7,12 +7,19 @@
 #include <stdint.h>
 
 #define KILN_STACK_PAINT 0xC5C5C5C5u
+#define KILN_BASE_SHIFT 28 /* the bits of an offset above these choose a base */
 #ifndef KILN_EXPORTED
 /* firmware/application.py cuts these blocks out of the agent that goes into the user's firmware. */
 #define KILN_CALL_WORDS 8
 #endif
 
 #include "agent_platform.h"
+
+/* A further block of the library's, such as a camera's frame. */
+struct kiln_base {
+    uint8_t *start;
+    uint32_t size;
+};
 
 struct kiln_target {
     const char *board;
@@ -24,6 +31,8 @@ struct kiln_target {
     void *state;
 
     /* The rest may be left zero. */
+    const struct kiln_base *bases; /* which `run` passes on */
+    uint32_t base_count;
     const uint8_t *flash, *flash_end;  /* what the checksum covers */
     const uint32_t *stack, *stack_end; /* painted with KILN_STACK_PAINT */
     uint32_t fast_baud;

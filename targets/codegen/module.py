@@ -5,6 +5,7 @@ from typing import Any
 
 import tvm_ffi
 
+from tinykiln.targets.bases import Base, entry_symbol
 from tinykiln.targets.library import Address
 from tinykiln.targets.microkernel import AsmBlock
 
@@ -20,6 +21,7 @@ class TirFunction:
 @dataclass
 class Module:
     name: str
+    bases: tuple[Base, ...] = ()
     functions: dict[str, TirFunction] = field(default_factory=dict)
     constants: bytearray = field(default_factory=bytearray)
     marks: list[str] = field(default_factory=list)
@@ -34,11 +36,15 @@ class Module:
     _names: dict[int, list[str]] = field(default_factory=dict)
 
     @property
+    def run(self) -> str:
+        return entry_symbol(self.name, self.bases)
+
+    @property
     def entry(self) -> str:
-        """TVM's functions can return only 0. Where a call can fail, this one stores the status at its third
-        argument, and NAME_run is a few instructions around it.
+        """TVM's functions can return only 0. Where a call can fail, this one stores the status at its last
+        argument, and `run` is a few instructions around it.
         """
-        return f"{self.name}_layers" if self.external_stacks else f"{self.name}_run"
+        return f"{self.name}_layers" if self.external_stacks else self.run
 
     def add_constants(self, data: bytes, alignment: int = 4) -> int:
         if data not in self._offsets or self._offsets[data] % alignment:

@@ -7,6 +7,7 @@ from itertools import starmap, zip_longest
 import numpy as np
 from tvm import tirx
 
+from tinykiln.targets.bases import ARENA, CONSTANTS, STATE
 from tinykiln.targets.block import ExternalCall
 from tinykiln.targets.codegen.context import ConstantPool, KernelContext, Tensor
 from tinykiln.targets.codegen.module import CONSTANTS_ADDRESS, Module, TirFunction
@@ -21,7 +22,7 @@ from tinykiln.targets.target import Backend
 
 def build_module(plan: Plan, name: str, backend: Backend, trace: bool) -> Module:
     """With `trace`, the entry calls NAME_trace(layer) before each layer's steps and NAME_trace(-1) last."""
-    module = Module(name)
+    module = Module(name, plan.program.bases)
     entry = _EntryWriter(plan, module, Code(backend), trace)
     entry.add_parts(plan.parts)
     entry.finish()
@@ -50,8 +51,8 @@ _Call = tuple[str, list[int]]
 class _EntryWriter:
     def __init__(self, plan: Plan, module: Module, code: Code, trace: bool) -> None:
         self._plan, self._module, self._code, self._trace = plan, module, code, trace
-        self._bases = {"arena": code.parameter("arena"), "state": code.parameter("state")}
-        self._bases["constants"] = code.let(_constants_address())
+        self._bases = {name: code.parameter(name) for name in (ARENA, STATE, *(x.name for x in module.bases))}
+        self._bases[CONSTANTS] = code.let(_constants_address())
         can_fail = any(layer.call for layer in plan.program.layers)
         self._status = code.parameter("status") if can_fail else None
         self._steps: dict[LoopInfo, Expr] = {}
@@ -75,7 +76,7 @@ class _EntryWriter:
 
     def _add_external(self, stage: Stage, call: ExternalCall) -> None:
         code, module, block = self._code, self._module, stage.layers[0].output
-        record: Address = ("constants", module.add_constants(call.record, block.buffer.alignment))
+        record: Address = (CONSTANTS, module.add_constants(call.record, block.buffer.alignment))
         addresses = (record, self._address(block))
         module.external_stacks[call.function] = call.stack
         self._announce(stage.start)
@@ -94,9 +95,7 @@ class _EntryWriter:
                 self._call(stage, 0, calls[0], steps - 1 - step if stage in self._plan.backward else step)
             return
         turns = np.array(list(self._plan.steps(stage)), np.uint8)
-        table = code.memory(
-            self._pointer(("constants", self._module.add_constants(turns.tobytes()))), "uint8"
-        )
+        table = code.memory(self._pointer((CONSTANTS, self._module.add_constants(turns.tobytes()))), "uint8")
         for turn in code.loop(len(turns)):
             layer, step = table.load(2 * turn), table.load(2 * turn + 1)
             self._announce(stage.start + layer)
@@ -140,8 +139,8 @@ class _EntryWriter:
         locations = list(stage.layers[index].locations)
         locations += [location.turn.cursor for location in locations if location.turn]
         addresses = [self._address(location) for location in locations]
-        addresses += [("arena", self._plan.offsets[scratch])] if scratch.size else []
-        addresses += [("constants", offset) for offset in constants]
+        addresses += [(ARENA, self._plan.offsets[scratch])] if scratch.size else []
+        addresses += [(CONSTANTS, offset) for offset in constants]
         self._mark(stage.start + index, function, addresses)
         arguments = [step] if stage.kernels[index].steps > 1 else []
         self._code.call(function, *arguments, *starmap(self._pointer, zip_longest(addresses, locations)))
@@ -155,10 +154,8 @@ class _EntryWriter:
         """At the first step of any loop."""
         buffer = location.buffer
         if buffer.constant is not None:
-            return "constants", self._module.add_constants(buffer.constant.tobytes()) + location.offset
-        if buffer.initial is not None:
-            return "state", self._plan.state_offsets[buffer] + location.offset
-        return "arena", self._plan.offsets[buffer] + location.offset
+            return CONSTANTS, self._module.add_constants(buffer.constant.tobytes()) + location.offset
+        return buffer.base, self._plan.offset_of(buffer) + location.offset
 
     def _pointer(self, address: Address, location: Location | None = None) -> Expr:
         moved = sum(self._steps[loop] * stride for loop, stride in (location.moves if location else ()))

@@ -8,6 +8,7 @@ from tinykiln.formats import seeded_samples
 from tinykiln.graph import Array, ElementType, FeatureLayout, Graph
 from tinykiln.passes.reference import Reference
 from tinykiln.targets.backends.arm.archive import with_c_member
+from tinykiln.targets.bases import ARENA
 from tinykiln.targets.export.header import write_header
 from tinykiln.targets.export.templates import render
 from tinykiln.targets.library import FLOAT_TOLERANCE, IoTensor, Library
@@ -15,6 +16,7 @@ from tinykiln.targets.library import FLOAT_TOLERANCE, IoTensor, Library
 _NAN_RANK = 0x7FFF_FFFF
 _STORED_PULSES = 3
 """A stream is given these in turn until it is past its delay."""
+_NOISE = 0x9E37_79B1
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,29 @@ def _expected(port: IoTensor, value: Array) -> _Expected:
     return _Expected(True, spans, _ranks(np.stack([value - slack, value + slack], 1)).ravel().tolist())
 
 
+def _computed_input(port: IoTensor) -> Array:
+    """What the test writes to a frame, which would take too much flash to store."""
+    i = np.arange(port.size, dtype=np.uint32)
+    noise = (i * (i + 1) * np.uint32(_NOISE) >> 24).astype(np.uint8)
+    return noise.view(port.type.element_type.dtype).reshape(port.type.shape)
+
+
 def with_self_test(library: Library, graph: Graph) -> Library:
     """`graph` is the model before any rewrite, with the library's types at its edges."""
     stream, reference = library.stream, Reference(graph, library.float_abi is not None, sequence=True)
-    samples = list(seeded_samples(graph, _STORED_PULSES if stream else 1))
+    samples = [
+        [
+            x if port.base == ARENA else _computed_input(port)
+            for port, x in zip(library.inputs, each, strict=True)
+        ]
+        for each in seeded_samples(graph, _STORED_PULSES if stream else 1)
+    ]
     calls = stream.delay // stream.pulse + len(samples) if stream else 1
     stored = b"".join(
         FeatureLayout.ordered(value.shape).convert(value, _layout(port)).tobytes().ljust(port.size, b"\0")
         for sample in samples
         for port, value in zip(library.inputs, sample, strict=True)
+        if port.base == ARENA
     )
     for call in range(calls):
         last = reference.outputs(samples[call % len(samples)])
@@ -65,6 +81,8 @@ def with_self_test(library: Library, graph: Graph) -> Library:
         "self_test.c.j2",
         library,
         sample=stored,
+        stored=[port for port in library.inputs if port.base == ARENA],
+        noise=_NOISE,
         stored_calls=len(samples),
         calls=calls,
         outputs=list(map(_expected, library.outputs, last)),

@@ -6,10 +6,12 @@ from dataclasses import replace
 from tinykiln import ops
 from tinykiln.graph import Node, Op, Output
 from tinykiln.ops.attention import Attention
+from tinykiln.ops.camera import ReadFrame
 from tinykiln.ops.ring import RingAdvance, RingWrite
 from tinykiln.ops.signed import SIGNED
 from tinykiln.ops.trees import TreeEnsemble
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
+from tinykiln.targets.kernels.camera import read_frame
 from tinykiln.targets.kernels.conv.convolution import convolution
 from tinykiln.targets.kernels.conv.depthwise import depthwise
 from tinykiln.targets.kernels.conv.sweeps import sweeps
@@ -69,6 +71,7 @@ KERNELS: dict[type[Op], Sequence[Callable[[LayerSpec], Candidates]]] = {
     ops.TapSum: [tap_sum],
     ops.Tile: [selection],
     Attention: [attention],
+    ReadFrame: [read_frame],
     RingAdvance: [ring.advance],
     RingWrite: [ring.write],
     TreeEnsemble: [tree_ensemble],

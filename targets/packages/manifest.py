@@ -12,6 +12,7 @@ from tinykiln.cores import find_core
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.files import reading
+from tinykiln.targets.bases import Base
 from tinykiln.targets.ethos_u.summary import NpuSummary
 from tinykiln.targets.library import ALIGNMENT, IoTensor, LayerSummary, Library, Region, code_file
 from tinykiln.targets.options import FloatAbi, StreamTiming
@@ -72,6 +73,7 @@ class Manifest(BaseModel, frozen=True):
     alignment: int = ALIGNMENT
     npu: NpuSummary | None = None
     stream: StreamTiming | None = None
+    bases: tuple[Base, ...] = ()
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"

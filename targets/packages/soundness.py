@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tinykiln.errors import GraphError
 from tinykiln.graph import FeatureLayout
 from tinykiln.graph.verify import verify_quantization
+from tinykiln.targets.bases import ARENA, FRAME
 from tinykiln.targets.library import LAYER_MARK, IoTensor, Library
 
 _ADDRESSES = range(2**30)
@@ -20,8 +21,13 @@ def impossible_parts(library: Library) -> Iterator[str]:
         yield "sizes"
     if library.alignment not in _ALIGNMENTS:
         yield "alignment"
+    if [base.name for base in library.bases] not in ([], [FRAME]) or any(
+        x.size not in _ADDRESSES for x in library.bases
+    ):
+        yield "bases"
+    room = {base.name: base.size for base in library.bases} | {ARENA: library.arena}
     for key, ports in (("inputs", library.inputs), ("outputs", library.outputs)):
-        if not all(_fits(port, library.arena) for port in ports):
+        if not all(_fits(port, room.get(port.base, 0)) for port in ports):
             yield key
     marked = re.findall(LAYER_MARK.encode() + rb"(\d{1,9})_", library.archive)
     counts = ((x.macs, x.estimate, x.weights, x.live, x.repeats, *x.shape) for x in library.layers)
@@ -33,11 +39,11 @@ def impossible_parts(library: Library) -> Iterator[str]:
         yield "npu"
 
 
-def _fits(port: IoTensor, arena: int) -> bool:
+def _fits(port: IoTensor, room: int) -> bool:
     try:
         verify_quantization(port.type)
         layout = port.type.layout or FeatureLayout.ordered(port.type.shape)
         is_whole = layout.shape == port.type.shape and port.size == layout.size * port.type.element_type.size
     except (GraphError, ValueError):  # An open size, or a negative one.
         return False
-    return is_whole and 0 <= port.offset < port.offset + port.size <= arena
+    return is_whole and 0 <= port.offset < port.offset + port.size <= room

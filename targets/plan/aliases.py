@@ -9,7 +9,7 @@ from tinykiln.ops.ring import RingAdvance, RingWrite
 from tinykiln.targets import kernels
 from tinykiln.targets.block import BlockOp
 from tinykiln.targets.plan import views
-from tinykiln.targets.plan.layer import Buffer, Location, own_buffer
+from tinykiln.targets.plan.layer import Buffer, Location, input_buffer, own_buffer
 from tinykiln.targets.plan.timeline import BEFORE_ALL, Timeline
 
 
@@ -49,7 +49,7 @@ class BufferAliases:
 
     def of_input(self, tensor: Output) -> Location:
         """Where the caller writes one of the model's inputs."""
-        return self._homes[tensor].location if tensor in self._homes else own_buffer(tensor, tensor.layout)
+        return self._homes[tensor].location if tensor in self._homes else input_buffer(tensor)
 
     def offer(self, tensor: Output, location: Location) -> None:
         self._offer(tensor, _Home(location))

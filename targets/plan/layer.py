@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tinykiln.graph import Array, FeatureLayout, Output, TensorType
 from tinykiln.ops.loop import MOST_TRIPS
+from tinykiln.targets.bases import ARENA, BASE, CONSTANTS, STATE, Base
 from tinykiln.targets.block import ExternalCall
 from tinykiln.targets.kernel import Kernel
 from tinykiln.targets.operand import Operand
@@ -23,10 +24,11 @@ class Buffer:
     initial: Array | None = None
     """What a buffer in the state block holds after a reset."""
     alignment: int = BUFFER_ALIGNMENT
+    base: str = ARENA
 
     @property
     def in_arena(self) -> bool:
-        return self.constant is None and self.initial is None
+        return self.base == ARENA
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,14 @@ def own_buffer(tensor: Output, layout: FeatureLayout | None = None, **contents: 
     """Row-major by default. `contents` are those of `Buffer`."""
     layout = layout or FeatureLayout.ordered(tensor.shape)
     size = layout.size * tensor.element_type.size
-    return Location(Buffer(tensor.name, size, contents.get("constant"), contents.get("initial")), 0, layout)
+    constant, initial = contents.get("constant"), contents.get("initial")
+    base = CONSTANTS if constant is not None else STATE if initial is not None else ARENA
+    return Location(Buffer(tensor.name, size, constant, initial, base=base), 0, layout)
+
+
+def input_buffer(tensor: Output) -> Location:
+    location = own_buffer(tensor, tensor.layout)
+    return replace(location, buffer=replace(location.buffer, base=tensor.annotations.get(BASE, ARENA)))
 
 
 @dataclass(frozen=True)
@@ -131,6 +140,11 @@ class Program:
     inputs: Sequence[Placed]
     outputs: Sequence[Placed]
     state: Sequence[Buffer] = ()
+
+    @property
+    def bases(self) -> tuple[Base, ...]:
+        buffers = (each.location.buffer for each in self.inputs)
+        return tuple(Base(buffer.base, buffer.size) for buffer in buffers if not buffer.in_arena)
 
     @cached_property
     def loops(self) -> dict[LoopInfo, range]:

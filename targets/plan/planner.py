@@ -64,6 +64,10 @@ class Plan:
         end = max((offset + buffer.size for buffer, offset in self.state_offsets.items()), default=0)
         return end + -end % self.alignment
 
+    def offset_of(self, buffer: Buffer) -> int:
+        """From its base, unless that is the constants'."""
+        return self.offsets[buffer] if buffer.in_arena else self.state_offsets.get(buffer, 0)
+
     @property
     def parts(self) -> list[Part]:
         """The stages, within their loops."""
@@ -215,7 +219,7 @@ class Planner:
                 yield from (self._stage(start, stop, lean) for lean in (False, True)[: 1 + has_lean])
 
     def _place(self, stages: tuple[Stage, ...]) -> Plan:
-        inputs = [(each.location.buffer, *each.span) for each in self._program.inputs]
+        inputs = [(x.location.buffer, *x.span) for x in self._program.inputs if x.location.buffer.in_arena]
         sizes = {buffer: buffer.size for buffer, _, _ in inputs}
         conflicts = [
             Conflict(a, b, b_start - a_stop, b_stop - a_start)

@@ -18,8 +18,9 @@ def ports(plan: Plan, edge: Sequence[Placed]) -> tuple[IoTensor, ...]:
         IoTensor(
             each.tensor.annotations.get("output_name", each.tensor.name),
             each.tensor.type,
-            plan.offsets[each.location.buffer] + each.location.offset,
+            plan.offset_of(each.location.buffer) + each.location.offset,
             each.span[1] - each.span[0],
+            each.location.buffer.base,
         )
         for each in edge
     )

@@ -21,7 +21,7 @@ from tinykiln.graph import ElementType, TensorType
 from tinykiln.targets.library import IoTensor
 
 PORT = IoTensor("x", TensorType(ElementType.UINT8, (SIZE,)), 0, SIZE)
-LIBRARY = SimpleNamespace(inputs=[PORT], outputs=[PORT], layers=(), arena=SIZE)
+LIBRARY = SimpleNamespace(inputs=[PORT], outputs=[PORT], layers=(), arena=SIZE, bases=())
 
 
 @pytest.fixture(scope="module")

@@ -25,6 +25,7 @@ from tinykiln.flows.validation.chain import CHAIN_CALLS
 from tinykiln.flows.validation.checks import plan_check
 from tinykiln.flows.validation.source import check_import
 from tinykiln.formats import load_model
+from tinykiln.formats.opened_model import open_model
 
 EXAMPLE = needs.CHECKOUT / "examples" / "whistle"
 MODEL, FRONT_END, RECORDING = (EXAMPLE / x for x in ("whistle.onnx", "frontend.toml", "recording.wav"))
@@ -90,7 +91,8 @@ def test_a_folder_keeps_its_chain_and_notices_a_change_to_it(example, tmp_path):
 )
 def test_the_arithmetic_follows_the_core(keywords, is_fixed):
     options = Options.parse("compile", {"frontend": "mlperf-sww", **keywords})
-    assert chain_for(options, spec_for_flags(options).options).front_end.stages.is_fixed is is_fixed
+    chain = chain_for(options, open_model(MODEL), spec_for_flags(options).options)
+    assert chain.front_end.stages.is_fixed is is_fixed
 
 
 @pytest.mark.parametrize("name", ["mlperf-kws", "stages.toml"])

@@ -29,18 +29,18 @@ _REARM_SHARE = 0.05
 
 def serve(path: str) -> None:
     library, requests, replies = ctypes.CDLL(path), sys.stdin.buffer, sys.stdout.buffer
-    arena = ctypes.addressof(ctypes.c_uint8.in_dll(library, "kiln_arena"))
+    library.kiln_bytes.restype = ctypes.c_void_p
     while request := requests.read(REQUEST.size):
         command, argument, size = REQUEST.unpack(request)
         if command == RESET:
             library.kiln_reset(argument)
         elif command == WRITE:
             data = requests.read(size)
-            ctypes.memmove(arena + argument, data, len(data))
+            ctypes.memmove(library.kiln_bytes(argument), data, len(data))
         elif command == READ:
-            replies.write(ctypes.string_at(arena + argument, size))
+            replies.write(ctypes.string_at(library.kiln_bytes(argument), size))
         elif command == RUN_MANY:
-            replies.write(_run_many(library, arena, requests, argument / 1000))
+            replies.write(_run_many(library, requests, argument / 1000))
         else:
             # The limit is kept here, so that a model that hangs cannot outlive a parent that was killed.
             faulthandler.dump_traceback_later(argument / 1000, exit=True)
@@ -49,10 +49,12 @@ def serve(path: str) -> None:
         replies.flush()
 
 
-def _run_many(library: ctypes.CDLL, arena: int, requests: BinaryIO, seconds: float) -> bytes:
+def _run_many(library: ctypes.CDLL, requests: BinaryIO, seconds: float) -> bytes:
     count, inputs, outputs, resets = MANY.unpack(requests.read(MANY.size))
     places = [
-        memoryview((ctypes.c_uint8 * size).from_address(arena + offset)).cast("B") if size else bytearray()
+        memoryview((ctypes.c_uint8 * size).from_address(library.kiln_bytes(offset))).cast("B")
+        if size
+        else bytearray()
         for offset, size in PLACE.iter_unpack(requests.read(PLACE.size * (inputs + outputs)))
     ]
     fills = requests.read(count)

@@ -160,10 +160,11 @@ def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_repl
         try:
             library = build_library(graph, options)
         except BudgetError as error:
+            frame = f", and the frame {library.frame:,} of RAM" if library.frame else ""
             raise BudgetError(
                 f"The model does not fit {board.name}: the board has {board.ram.size:,} bytes of RAM and "
-                f"{board.flash.size:,} of flash, of which the agent takes {agent_ram:,} and "
-                f"{agent_flash:,}. {error.message}",
+                f"{board.flash.size:,} of flash, of which the agent takes {agent_ram - library.frame:,} and "
+                f"{agent_flash:,}{frame}. {error.message}",
                 "Use a larger board (see `tinykiln boards`) or a smaller model. "
                 f"`tinykiln inspect MODEL --cpu {board.cpu} --optimize ram` shows where the memory goes.",
             ) from None

@@ -7,19 +7,28 @@ from tinykiln.cores import PORTABLE
 from tinykiln.errors import InputError
 from tinykiln.flows.options import Options
 from tinykiln.flows.options.groups import ChainArgs
+from tinykiln.formats import SampleOptions
+from tinykiln.formats.opened_model import OpenedModel
+from tinykiln.formats.samples.values import normalizations
+from tinykiln.formats.tflite.preprocessing import with_remembered
 from tinykiln.frontends.chain import Chain
-from tinykiln.frontends.files import read_front_end, read_wake_word_rule
+from tinykiln.frontends.files import read_camera, read_front_end, read_wake_word_rule
 from tinykiln.frontends.rule import Rule, parse_duration, parse_thresholds
 from tinykiln.targets.options import BuildOptions
 
 NO_RULE = "none"
 
 
-def chain_for(options: Options, target: BuildOptions | None) -> Chain | None:
+def chain_for(options: Options, opened: OpenedModel, target: BuildOptions | None) -> Chain | None:
     """With no `target`, a front end computes in float."""
-    asked, front_end = options.chain, None
+    asked, front_end, camera = options.chain, None, None
     if asked.frontend is None:
         options.refuse_idle("frontend", "a front end", "Add --frontend, or leave it out.")
+    elif file := read_camera(asked.frontend):
+        options.refuse_idle(
+            "frontend", "a front end that takes a signal's samples", "Leave it out with a camera."
+        )
+        camera = file.fitted(opened.graph.inputs[0], _camera_options(options, opened))
     elif options.samples.mean or options.samples.std:
         raise InputError(
             "--mean and --std scale samples outside the library, and with a front end it takes them raw.",
@@ -36,7 +45,7 @@ def chain_for(options: Options, target: BuildOptions | None) -> Chain | None:
         raise InputError("--decision none leaves no rule for the other flags to set.", "Leave one out.")
     if flagged:
         rule = rule.overridden_by(flagged) if rule else flagged
-    if not (front_end or rule or asked.anomaly_score):
+    if not (front_end or camera or rule or asked.anomaly_score):
         return None
     return Chain(
         front_end,
@@ -46,7 +55,24 @@ def chain_for(options: Options, target: BuildOptions | None) -> Chain | None:
         has_anomaly_score=asked.anomaly_score or bool(front_end and front_end.has_anomaly_score),
         labels=options.samples.labels or (),
         scores=options.samples.accuracy_output,
+        camera=camera,
     )
+
+
+def _camera_options(options: Options, opened: OpenedModel) -> SampleOptions:
+    """A scaling that the model remembers is known to suit it, whether or not the flags repeat it."""
+    for flag, value in (("--stream", options.stream.stream), ("--input-layout", options.build.input_layout)):
+        if value is not None:
+            raise InputError(f"{flag} does not apply to a camera's frames.", "Leave it out.")
+    given = options.samples
+    kept = with_remembered(SampleOptions(resize=given.resize or "stretch", colour=given.colour), opened.plain)
+    if not (given.mean or given.std):
+        return kept
+    is_same = (
+        normalizations(opened.graph, kept)[0]
+        == normalizations(opened.graph, flagged := replace(kept, mean=given.mean, std=given.std))[0]
+    )
+    return replace(flagged, is_remembered=is_same)
 
 
 def _usual_arithmetic(target: BuildOptions | None) -> str:

@@ -102,6 +102,9 @@ def _options_for(model: Model, options: Options) -> SampleOptions:
         reading = replace(reading, task=task_named(reading.task.lower()).kind)
     elif any(each.figure in LABELLED_FIGURES for each in options.limits.require):
         reading = replace(reading, task="events")
+    if camera := model.camera:
+        scaled = replace(reading, mean=camera.scaling.mean, std=camera.scaling.std, frames=camera.frames)
+        return with_remembered(scaled, model.opened.plain)
     # What a model remembers is how its network's inputs are scaled, and those are not the raw samples.
     return reading if model.signal else with_remembered(reading, model.opened.plain)
 

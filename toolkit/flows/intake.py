@@ -31,7 +31,7 @@ def find_intake(model: "Model", sample_rate: float | None) -> Intake | None:
             )
         form = signal.sample_rate, signal.channels, signal.samples, signal.is_continuous
         return Intake(*form, signal.warm_up, hold_off, has_frontend=True, **common)
-    if len(graph.inputs) != 1 or not (sample_rate or _is_waveform(graph.inputs[0])):
+    if model.camera or len(graph.inputs) != 1 or not (sample_rate or _is_waveform(graph.inputs[0])):
         return None
     sizes = without_units(graph.inputs[0].shape)
     channels = sizes[1] if len(sizes) == 2 and sizes[1] < sizes[0] else 1

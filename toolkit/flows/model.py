@@ -14,6 +14,7 @@ from tinykiln.flows.results import QuantizeResult, StreamResult, joined_notes
 from tinykiln.formats.models import self_contained
 from tinykiln.formats.opened_model import OpenedModel, open_model
 from tinykiln.formats.tflite.linear import HYBRID
+from tinykiln.frontends.camera import Camera
 from tinykiln.frontends.chain import Chain, Joined
 from tinykiln.frontends.decision import Decision
 from tinykiln.frontends.signal import Signal
@@ -58,6 +59,15 @@ class Model:
     def signal(self) -> Signal | None:
         """What input 0 holds, if there is a front end."""
         return self.joined.signal if self.joined else None
+
+    @property
+    def camera(self) -> Camera | None:
+        """If input 0 is a frame. Its `frames.geometry` maps the network's pixels to the frame's."""
+        return self.chain.camera if self.chain else None
+
+    @property
+    def has_front_end(self) -> bool:
+        return bool(self.signal or self.camera)
 
     @property
     def decision(self) -> Decision | None:
@@ -129,7 +139,8 @@ def load_model_file(path: Path, options: Options, target: BuildOptions | None = 
     """A model that is to be quantized gets the types of its inputs and outputs only then."""
     if options.stream.stream is None:
         options.refuse_idle("stream", "streaming", "Add --stream AXIS, or leave it out.")
-    chain, opened = chain_for(options, target), open_model(path, **vars(options.model))
+    opened = open_model(path, **vars(options.model))
+    chain = chain_for(options, opened, target)
     graph = with_io_types(opened.graph, None if options.quantizer.calibration else options.build.io)
     return Model(
         opened,

@@ -12,6 +12,9 @@ from tinykiln.flows.options import OPTIONS, Options, Progress, StrPath, flag_of
 from tinykiln.flows.options.option import RUNNING
 from tinykiln.output.writing import check_folder
 
+_OF_FRAMES = ("mean", "std", "resize", "colour")
+"""A camera's front end compiles these into the library."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -35,11 +38,18 @@ def open_request(
         check_folder(output.parent if command == "quantize" else output)
     if not (command in RUNNING | {"plugin"} and path.is_dir()):
         return Request(path, options, progress)
-    if idle := [flag_of(name) for name in options.given if OPTIONS[name].is_compiled_in]:
-        raise InputError(
-            f"{path} is checked as it was compiled, so {' and '.join(idle)} cannot apply.",
-            "Leave that out, or give the model file in place of the folder.",
-        )
+    _refuse_compiled_in(path, [name for name in options.given if OPTIONS[name].is_compiled_in])
     exported = open_exported(path, options.build.name)
+    if exported.library.frame:
+        own = Options().updated(exported.restored)
+        _refuse_compiled_in(path, [x for x in _OF_FRAMES if options.value(x) not in (None, own.value(x))])
     restored = {name: value for name, value in exported.restored.items() if name not in options.given}
     return Request(exported.model, options.updated(restored), progress, exported)
+
+
+def _refuse_compiled_in(folder: Path, names: list[str]) -> None:
+    if names:
+        raise InputError(
+            f"{folder} is checked as it was compiled, so {' and '.join(map(flag_of, names))} cannot apply.",
+            "Leave that out, or give the model file in place of the folder.",
+        )

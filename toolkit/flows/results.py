@@ -263,6 +263,8 @@ class CompileResult:
     """With calibration data: what quantizing cost."""
     npu: NpuResult | None = None
     stream: StreamResult | None = None
+    frame: int = 0
+    """A camera's, which stays in the caller's own buffer and is no part of `ram`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -332,6 +334,8 @@ class InspectResult:
     """The board on which autotuning chose the kernels. The estimates are then what it measured."""
     call_seconds: float | None = None
     """How much of a signal each call takes in, given a front end."""
+    frame: int = 0
+    """A camera's, which stays in the caller's own buffer and is no part of `ram`."""
     failures: tuple[str, ...] = ()
     """The limits that were missed, a sentence each."""
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from tinykiln import ops
 from tinykiln.errors import InputError
+from tinykiln.formats.samples.frames import Frames
+from tinykiln.frontends.camera import Camera
 from tinykiln.frontends.decision import Decision
 from tinykiln.frontends.files import FrontEndFile
 from tinykiln.frontends.flow import real_values
@@ -37,6 +39,8 @@ class Chain:
     labels: Sequence[str] = ()
     scores: str | None = None
     """The name or position of the output that a decision reads."""
+    camera: Camera | None = None
+    """In place of `front_end`."""
 
     def around(self, network: Graph, stream: Stream | None) -> "Joined":
         """`network` takes a whole window, even if `stream` is given."""
@@ -49,6 +53,9 @@ class Chain:
             warm_up += features.signal.warm_up
             signal = replace(features.signal, warm_up=warm_up)
         inputs = [features.stored] if features else []
+        if self.camera:
+            inputs.append(self.camera.add(graph, core.inputs[0]))
+            notes.append(self.camera.note)
         inputs += (_input_like(x, graph) for x in core.inputs[len(inputs) :])
         graph.outputs = outputs = graft(core, graph, inputs)
 
@@ -182,6 +189,10 @@ class Joined:
         return bool((self.signal and self.signal.is_continuous) or self.stream or has_memory)
 
     @property
+    def frames(self) -> Frames | None:
+        return self.chain.camera.frames if self.chain.camera else None
+
+    @property
     def lead(self) -> int:
         """The calls after a reset until every output is valid, and a detection is possible."""
         return max(self.warm_up, self.decision.settling if self.decision else 0)
@@ -194,6 +205,8 @@ class Joined:
             graph.outputs.append(
                 _features_for(like.inputs[0], shape, self.stages, graph, is_continuous).stored
             )
+        if camera := self.chain.camera:
+            graph.outputs.append(camera.add(graph, like.inputs[0]))
         graph.outputs += [_input_like(x, graph) for x in core.inputs[len(graph.outputs) :]]
         graph.prune()
         return graph

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from tinykiln.formats.files import reading
 from tinykiln.formats.models import is_onnx, self_contained
 from tinykiln.formats.opened_model import OpenedModel, open_model
 from tinykiln.frontends import features, micro, spectral, waveform
+from tinykiln.frontends.camera import SHORT_FORM, CameraFile, CameraKeys, pixel_format_named
 from tinykiln.frontends.flow import FLOAT
 from tinykiln.frontends.imported import Imported
 from tinykiln.frontends.rule import Duration, Rule, parse_duration, parse_thresholds
@@ -39,6 +41,7 @@ STAGES: dict[str, type[Stage]] = {
     )
 }
 _MODEL_RATE = 16000
+_MODEL_SUFFIXES = (".tflite", ".lite", ".onnx", ".c", ".cc", ".cpp", ".h")
 _Model = TypeVar("_Model", bound=BaseModel)
 _Tables = Annotated[list[dict[str, Any]], Field(max_length=64)]
 
@@ -93,6 +96,11 @@ class _FileKeys(Record):
     decision: _RuleKeys | None = None
 
 
+class _CameraFileKeys(Record):
+    format: int
+    camera: dict[str, Any]
+
+
 class _WakeWordKeys(BaseModel):
     probability_cutoff: Annotated[float, Field(ge=0, le=1)]
     sliding_window_size: Count | None = None
@@ -107,12 +115,15 @@ def preset_named(text: str) -> Path | None:
 
 def read_front_end(given: str, sample_rate: float | None = None, hop: int | None = None) -> FrontEndFile:
     """A preset's name comes before a file's. `sample_rate` and `hop` are for a model file."""
+    if read_camera(given):
+        raise InputError(f"{given} takes a camera's frames, not samples.", "Give a front end with stages.")
     preset = preset_named(given)
     path, name = preset or Path(given), preset.stem if preset else given
     if not (preset or path.suffix or os.path.isfile(path)):  # noqa: PTH113 (Path.is_file raises on a long name)
-        remedy = f"{_nearest(given, PRESETS)}Give one of {', '.join(PRESETS)}, or a .toml or model file."
+        others = "a camera such as rgb565:320x240, or a .toml or model file"
+        remedy = f"{_nearest(given, PRESETS)}Give one of {', '.join(PRESETS)}, {others}."
         raise InputError(f"There is no front end named {given!r}.", remedy)
-    if path.suffix.lower() in (".tflite", ".lite", ".onnx", ".c", ".cc", ".cpp", ".h"):
+    if path.suffix.lower() in _MODEL_SUFFIXES:
         return _of_model(path, sample_rate, hop)
     if sample_rate or hop:
         flag = "--frontend-rate" if sample_rate else "--frontend-hop"
@@ -125,7 +136,27 @@ def read_front_end(given: str, sample_rate: float | None = None, hop: int | None
     return own.with_hop(round(rule.frame_seconds * usual.stages.sample_rate))
 
 
-def _of_toml(path: Path, name: str) -> FrontEndFile:
+def read_camera(given: str) -> CameraFile | None:
+    """None if that names a front end of another kind."""
+    path, is_file = Path(given), os.path.isfile(given) and not preset_named(given)  # noqa: PTH113 (as above)
+    if short := SHORT_FORM.fullmatch(given):
+        keys = f'pixels = "{short[1]}"\nwidth = {int(short[2])}\nheight = {int(short[3])}'
+        text = f"format = {FORMAT}\n\n[camera]\n{keys}\n"
+        table, contents = tomllib.loads(text), text.encode()
+    elif is_file and path.suffix.lower() not in (*_MODEL_SUFFIXES, ".json"):
+        table, contents = _read_table(path, given), path.read_bytes()
+    elif pixel_format_named(name := given.partition(":")[0]):
+        message = f"{given!r:.60} does not give the frame's width and height."
+        raise InputError(message, f"Add them, as in {name}:320x240.")
+    else:
+        return None
+    if "camera" not in table:
+        return None
+    camera = _validated(_CameraFileKeys, table, given).camera
+    return CameraFile(given, _validated(CameraKeys, camera, given), contents)
+
+
+def _read_table(path: Path, name: str) -> dict[str, Any]:
     table = read_toml(path)
     if type(version := table.get("format")) is not int or version < 1:
         raise InputError(f"{name} does not say that it is a front end.", f"Start it with: format = {FORMAT}")
@@ -133,7 +164,11 @@ def _of_toml(path: Path, name: str) -> FrontEndFile:
         raise InputError(
             f"{name} has format {version}, and this release reads up to {FORMAT}.", "Upgrade tinykiln."
         )
-    keys = _validated(_FileKeys, table, name)
+    return table
+
+
+def _of_toml(path: Path, name: str) -> FrontEndFile:
+    keys = _validated(_FileKeys, _read_table(path, name), name)
     if keys.input_scale and keys.input == "float32":
         raise InputError(f"{name}: input_scale is for int16 samples.", "Use a scale stage instead.")
     stages = StageList(

@@ -151,9 +151,7 @@ def _figures(result: DeployResult | InspectResult | ProfileResult, plan: Inspect
             yield Figure("State", size(plan.state), "of that RAM, kept from one run to the next")
         yield _memory("Flash", result.flash, result.board_flash, in_flash)
     else:
-        yield _memory(
-            "RAM", plan.ram, plan.board_ram, units.ram_parts(plan.arena, plan.state, plan.stack, plan.cpu)
-        )
+        yield _memory("RAM", plan.ram, plan.board_ram, units.ram_parts(plan))
         parts = "weights alone" if units.without_code(plan.cpu) else "code and weights"
         yield _memory("Flash", plan.flash, plan.board_flash, parts)
 

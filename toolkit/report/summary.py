@@ -50,7 +50,7 @@ def compile_summary(result: CompileResult) -> list[str]:
         ("Note", result.note),
         (
             "RAM",
-            f"{size(result.ram)} ({units.ram_parts(result.arena, result.state, result.stack, result.cpu)})",
+            f"{size(result.ram)} ({units.ram_parts(result)})",
         ),
         ("Flash", size(result.flash) + units.without_code(result.cpu)),
         ("Import", units.source_check(result)),
@@ -120,7 +120,7 @@ def deploy_summary(result: DeployResult) -> list[str]:
 
 
 def inspect_summary(result: InspectResult) -> list[str]:
-    layers, parts = result.layers, units.ram_parts(result.arena, result.state, result.stack, result.cpu)
+    layers, parts = result.layers, units.ram_parts(result)
     peak = Column("", ["< peak" if layer.peak else "" for layer in layers])
     has_rings = any(layer.ring_rows for layer in layers)
     totals = facts(

@@ -28,10 +28,14 @@ def share(used: int, available: int | None) -> str:
     return f"{size(used)} of {size(available)} ({used / available:.1%})" if available else size(used)
 
 
-def ram_parts(arena: int, state: int, stack: int, cpu: str) -> str:
-    stack_name = "stack allowance" if cpu == PORTABLE.name else "worst-case stack"
-    parts = {"arena": arena, "state": state, stack_name: stack}
-    return ", ".join(f"{name} {size(count)}" for name, count in parts.items() if count)
+def ram_parts(result: CompileResult | InspectResult) -> str:
+    stack_name = "stack allowance" if result.cpu == PORTABLE.name else "worst-case stack"
+    parts = {"arena": result.arena, "state": result.state, stack_name: result.stack}
+    return ", ".join(f"{name} {size(count)}" for name, count in parts.items() if count) + _aside(result.frame)
+
+
+def _aside(frame: int) -> str:
+    return f"; the frame's {size(frame)} are not counted" if frame else ""
 
 
 def without_code(cpu: str) -> str:
@@ -125,11 +129,15 @@ def where_it_ran(result: DeployResult | ProfileResult) -> str:
 
 def memory_notes(result: DeployResult) -> tuple[str, str]:
     """What its RAM and its flash include."""
+    aside = _aside(result.inspection.frame)
     if result.portable_only:
-        return "for the library alone, with an allowance for its stack", "for the constants, without the code"
+        return (
+            f"for the library alone, with an allowance for its stack{aside}",
+            "for the constants, without the code",
+        )
     if result.board is None:
-        return "for the library alone, with its stack", "for the library alone"
-    return "with the agent and the stack", "with the agent"
+        return f"for the library alone, with its stack{aside}", "for the library alone"
+    return f"with the agent and the stack{aside}", "with the agent"
 
 
 def board_share(result: DeployResult) -> str:

@@ -25,16 +25,17 @@ _FLOAT_ARGUMENTS: dict[FloatAbi | None, int] = {"soft": 0, "softfp": 0, "hard": 
 
 
 def _status_wrapper(module: Module) -> str:
+    status = ("r2", "r3")[len(module.bases)]
     return f"""    .p2align 1
-    .type {module.name}_run, %function
+    .type {module.run}, %function
     .thumb_func
-{module.name}_run:
-    movs r2, #0
-    push {{r2, lr}}
-    mov r2, sp
+{module.run}:
+    movs {status}, #0
+    push {{{status}, lr}}
+    mov {status}, sp
     bl {module.entry}
     pop {{r0, pc}}
-    .size {module.name}_run, . - {module.name}_run
+    .size {module.run}, . - {module.run}
 """
 
 
@@ -46,7 +47,7 @@ def _source(assembly: str, module: Module, float_abi: FloatAbi | None) -> str:
     )
     return f"""{in_section}
     .eabi_attribute 28, {_FLOAT_ARGUMENTS[float_abi]}
-    .globl {name}_run, {name}_reset, {name}_constants
+    .globl {module.run}, {name}_reset, {name}_constants
 {_status_wrapper(module) if module.external_stacks else ""}
     .section .rodata.{name},"a",%progbits
     .balign {module.alignment}

@@ -12,7 +12,7 @@ SMMLAR = "smmlar"
 
 def of(core: Core) -> Intrinsics:
     if "helium" in core.features:
-        return Intrinsics(_vqrdmulh, _vrshr, _gather, _sxtb16, upper_product=_smmlar)
+        return Intrinsics(_vqrdmulh, _vrshr, _gather, _scatter, _sxtb16, upper_product=_smmlar)
     if "dsp" in core.features:
         return Intrinsics(widen_pairs=_sxtb16, add_bytes=_usada8, upper_product=_smmlar)
     return Intrinsics()
@@ -32,6 +32,11 @@ def _gather(start: Expr, element: str, indices: Expr) -> Expr:
     mode = (8 * size, size // 2, int(element.startswith("u")))
     result = "int32x4" if lanes_of(indices) == 4 else f"{element}x16"
     return tirx.call_llvm_intrin(result, "llvm.arm.mve.vldr.gather.offset", start, indices, *mode)
+
+
+def _scatter(start: Expr, size: int, first: int, step: int, values: Expr) -> Expr:
+    operands = start, tirx.Ramp(first, step, 4), values, 8 * size, size // 2
+    return tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.arm.mve.vstr.scatter.offset", *operands))
 
 
 def _smmlar(a: Expr, b: Expr, c: Expr) -> Expr:

@@ -31,6 +31,8 @@ def write_source(module: Module) -> str:
     constants = module.constants or b"\0"
     return template(__package__, "model.c.j2").render(
         name=name,
+        run=module.run,
+        bases=module.bases,
         traced=f"{name}_trace(" in definitions["tk_run"],
         blocks=blocks,
         functions="\n\n".join(f"TK_KERNEL {definitions[symbol]}" for symbol in functions),

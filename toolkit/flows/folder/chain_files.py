@@ -17,6 +17,8 @@ def chain_files(chain: Chain | None, name: str) -> dict[str, bytes]:
     files = {}
     if chain and chain.front_end:
         files[f"{name}.frontend{chain.front_end.suffix}"] = chain.front_end.contents
+    if chain and chain.camera:
+        files[f"{name}.frontend.toml"] = chain.camera.file.contents
     if chain and chain.rule_file:
         files[f"{name}.decision.json"] = chain.rule_file
     return files

@@ -235,7 +235,7 @@ class SampleArgs:
         "ROWS", "The step between a recording's windows, in rows or samples.", parsers.hop, kind=int
     )
     resize: "Resize | None" = _preprocessing(
-        OneOf("stretch", "crop", "none"), "How images get the input's size."
+        OneOf("stretch", "crop", "letterbox", "none"), "How images and frames get the input's size."
     )
     colour: "Colour | None" = _preprocessing(
         parsers.COLOUR, "By default as the input's channels say.", spellings=("--colour", "--color")
@@ -346,7 +346,7 @@ class StreamArgs:
 class ChainArgs:
     frontend: str | None = _chain(
         "NAME|FILE",
-        "Take raw samples: microwakeword, micro-speech, mlperf-kws, mlperf-sww, mlperf-ad, or a file.",
+        "A camera's rgb565:320x240, microwakeword, micro-speech, mlperf-{kws,sww,ad}, or a file.",
         parsers.word,
         recorded_as=lambda x: Path(x).name,
     )

@@ -68,20 +68,20 @@ class Evaluation:
         self._model, self._warnings, self._requirements = model.path, list[str](), asked.limits.require
         self.max_drop = asked.limits.max_accuracy_drop
         self.imported, self.reference = imported, simplify(imported, remove_dead_channels=False)
-        takes_calls = bool(model.signal or (model.is_chain and model.pulsed))
+        takes_calls = bool(model.has_front_end or (model.is_chain and model.pulsed))
         edges = sample_graph(model) if takes_calls else imported
         unscored = replace(options, events=None, task=None if options.task == "events" else options.task)
         typical = None
         if calibration:
             typical = checked_samples(
-                calibration, edges if model.signal else imported, unscored if data else options
+                calibration, edges if model.has_front_end else imported, unscored if data else options
             )
         self.options = replace(
             typical.options if typical else options, events=options.events, task=options.task
         )
         """With the calibration data's order of columns, so that those of `data` are matched by name."""
         self.raw_data = None if data is None else checked_samples(data, edges, self.options, count)
-        typical = typical.converted(model.network_inputs) if typical and model.signal else typical
+        typical = typical.converted(model.network_inputs) if typical and model.has_front_end else typical
         self.calibration = typical.heard() if typical else None
         self.data = self.raw_data and (
             self.raw_data.converted(model.network_inputs) if takes_calls else self.raw_data

@@ -166,7 +166,11 @@ def plan_check(model: Model, data: Dataset, *, needs_accuracy: bool = False) -> 
     if data.samples is None:
         seeded = default_samples(graph, data.count or model.default_calls)
         return SampleCheck(graph, seeded, data.sequence, is_default=True)
-    calls = QuantizedSamples(data.samples, graph) if model.quantization and not model.signal else data.samples
+    calls = (
+        QuantizedSamples(data.samples, graph)
+        if model.quantization and not model.has_front_end
+        else data.samples
+    )
     warm_up = model.joined.warm_up if model.joined and model.is_continuous else 0
     return SampleCheck(
         graph, calls, data.sequence, data.task(model), played=data.samples.played, warm_up=warm_up

@@ -9,6 +9,7 @@ import numpy as np
 from tinykiln.device.host import HostAgent
 from tinykiln.device.protocol.agent import Agent, Counters
 from tinykiln.device.protocol.link import DisturbedError
+from tinykiln.firmware.bases import agent_address
 from tinykiln.flows.validation.blocks import Block, Calls, block_size, blocks_of, recordings_of, stacked
 from tinykiln.flows.validation.blocks import Sample as Sample
 from tinykiln.graph import Array, FeatureLayout
@@ -61,7 +62,8 @@ def _on_host(agent: HostAgent, library: Library, calls: Calls, carries: bool, st
             if carries and done + begin:  # to show up state that is kept in the arena
                 agent.write(0, fills[begin : begin + 1] * library.arena)
             given = [
-                (x.offset, _to_bytes(x, v[begin:end])) for x, v in zip(library.inputs, inputs, strict=True)
+                (agent_address(library, x), _to_bytes(x, v[begin:end]))
+                for x, v in zip(library.inputs, inputs, strict=True)
             ]
             pieces.append(
                 agent.run_many(given, places, fills[begin:end], resets=not carries, seconds=seconds)
@@ -174,7 +176,7 @@ def measure_sample(
 
 def write_inputs(agent: Agent, library: Library, sample: Sample) -> None:
     for port, value in zip(library.inputs, sample, strict=True):
-        agent.write(port.offset, _to_bytes(port, value[None]))
+        agent.write(agent_address(library, port), _to_bytes(port, value[None]))
 
 
 def run_seconds(library: Library, counted: bool = False) -> float:

@@ -172,10 +172,19 @@ def _fit(name: str, array: _Stored, tensor: Output, options: SampleOptions) -> t
     _check_kind(repr(name), array, "biuf", _SAVE_REMEDY)
     if not math.prod(array.shape):
         raise InputError(f"{name!r} holds no samples", "Save at least one.")
-    if array.shape and (arrange := arrangement(array.shape[1:], tensor, options.channels)):
-        return array.shape[0], arrange
-    if arrange := arrangement(array.shape, tensor, options.channels):
-        return 1, arrange
+    frames = options.frames if tensor == tensor.node.graph.inputs[0] else None
+    for count, shape in (*((size, array.shape[1:]) for size in array.shape[:1]), (1, array.shape)):
+        if (
+            arrange := frames.arrangement(shape, array.dtype)
+            if frames
+            else arrangement(shape, tensor, options.channels)
+        ):
+            return count, arrange
+    if frames:
+        raise InputError(
+            f"{name!r} is {array.dtype.name}{list(array.shape)}, which is neither frames nor pictures",
+            frames.remedy,
+        )
     remedy = "Put the samples along the first axis, each in the input's shape. Axes of size 1 are optional."
     if sorted(without_units(array.shape[1:])) == sorted(without_units(tensor.shape)):
         remedy = "The sizes agree, but moving the channels does not give that order. Transpose the array."

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from tinykiln.formats.samples import audio_file, event_labels
 from tinykiln.formats.samples.arrays import open_arrays
 from tinykiln.formats.samples.audio import AudioReader
 from tinykiln.formats.samples.classes import check_class_names
-from tinykiln.formats.samples.images import FORMATS, ImageReader
+from tinykiln.formats.samples.images import FORMATS, image_reader
 from tinykiln.formats.samples.options import NO_OPTIONS, SampleOptions
 from tinykiln.formats.samples.sample_set import SampleFile, SampleSet
 from tinykiln.formats.samples.tables import TableReader
@@ -117,8 +117,8 @@ class _Readers:
         self.graph, self.options, self.tables = graph, options, TableReader(graph, options)
 
     @cached_property
-    def images(self) -> ImageReader:
-        return ImageReader.for_graph(self.graph, self.options)
+    def images(self) -> Callable[[Path], SampleFile]:
+        return image_reader(self.graph, self.options)
 
     def open(self, path: Path) -> SampleFile:
         suffix = path.suffix.lower()
@@ -133,7 +133,7 @@ class _Readers:
                     f"{kind} feed one input, but the model has {len(self.graph.inputs)}",
                     "Save an .npz file with an array named after each input.",
                 )
-            return self.tables.open(path) if kind == "tables" else self.images.open(path)
+            return self.tables.open(path) if kind == "tables" else self.images(path)
 
 
 def _in_class(file: SampleFile, relative: Path) -> SampleFile:

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-Resize = Literal["stretch", "crop", "none"]
+if TYPE_CHECKING:
+    from tinykiln.formats.samples.frames import Frames
+
+Resize = Literal["stretch", "crop", "letterbox", "none"]
 Colour = Literal["grey", "rgb", "bgr"]
 ChannelOrder = Literal["first", "last"]
 
@@ -58,6 +61,8 @@ class SampleOptions:
     sample_rate: float | None = None
     intake: Intake | None = None
     """None for a model that cannot take audio."""
+    frames: "Frames | None" = None
+    """What input 0 takes, behind a camera's front end. `mean` and `std` then apply inside the library."""
     column_order: tuple[str, ...] | None = None
     """The names of the columns of values in another table for the same model."""
     is_remembered: bool = False

@@ -31,11 +31,12 @@ def normalizations(graph: Graph, options: SampleOptions) -> list[InputNormalizat
     if options.mean is None and options.std is None:
         return [None] * len(graph.inputs)
     real = [x for x in graph.inputs if x.quantization or x.element_type.dtype.kind == "f"] or graph.inputs
+    real = [x for x in real if not (options.frames and x == graph.inputs[0])]
     mean, std = options.mean or (0.0,), options.std or (1.0,)
-    return [_normalization(x, mean, std) if x in real else None for x in graph.inputs]
+    return [normalization_for(x, mean, std) if x in real else None for x in graph.inputs]
 
 
-def _normalization(tensor: Output, mean: tuple[float, ...], std: tuple[float, ...]) -> InputNormalization:
+def normalization_for(tensor: Output, mean: tuple[float, ...], std: tuple[float, ...]) -> InputNormalization:
     count, shape = max(len(mean), len(std)), tensor.shape
     if min(len(mean), len(std)) not in (1, count):
         raise InputError(

@@ -13,6 +13,7 @@ extern const uint8_t kiln_flash[], kiln_flash_end[];
 extern const uint32_t kiln_data_load[];
 extern uint32_t kiln_stack[], kiln_stack_end[], kiln_data[], kiln_data_end[], kiln_bss_end[];
 extern uint8_t kiln_state[], kiln_arena[];
+extern const struct kiln_base kiln_bases[];
 
 void TARGET_RESET(void *state);
 int TARGET_RUN(void *arena, void *state);
@@ -35,6 +36,10 @@ static const struct kiln_target target = {
     .arena = kiln_arena,
     .arena_size = TARGET_ARENA_SIZE,
     .state = kiln_state,
+#if TARGET_BASES
+    .bases = kiln_bases,
+    .base_count = TARGET_BASES,
+#endif
     .flash = kiln_flash,
     .flash_end = kiln_flash_end,
     .stack = kiln_stack,
