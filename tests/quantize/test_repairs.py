@@ -344,8 +344,12 @@ def test_functions_of_a_byte_get_no_warning_and_common_ones_are_saved_in_int8(tm
 @pytest.mark.parametrize("low", [-np.inf, -3.4e38])
 def test_a_mask_takes_no_more_blame_than_its_rounding(tmp_path, low):
     text = "(float[1,4,4] x) => (y) { a = MatMul(x, w)  m = Add(a, mask)  p = Softmax(m)  y = MatMul(p, x) }"
-    case = Case(tmp_path, text, noise(30, 4, 4), w=(4, 4), mask=np.triu(np.full((4, 4), low), 1))
-    assert max(layer.share for layer in case.quantize().layers if layer.operator == "ADD") < 0.5
+
+    def blame(value):
+        case = Case(tmp_path, text, noise(30, 4, 4), w=(4, 4), mask=np.triu(np.full((4, 4), value), 1))
+        return max(layer.share for layer in case.quantize().layers if layer.operator == "ADD")
+
+    assert blame(low) == pytest.approx(blame(-30.0), abs=0.03)
 
 
 def test_a_model_that_only_moves_data_is_quantized_under_its_own_names(tmp_path):

@@ -7,6 +7,7 @@ from support import cores, typed_layers
 from support import random_graphs as draw
 from tinykiln import ops
 from tinykiln.graph import ElementType, Graph, Quantization, TensorType
+from tinykiln.targets.backends.arm import llvm
 
 
 @pytest.mark.slow
@@ -70,3 +71,18 @@ def test_a_uint8_block_runs_on_the_microkernels(cpu):
     assert any("nine-bit" in each.kernel for each in library.layers)
     assert [port.name for port in library.outputs] == ["result"]
     cores.assert_exact(graph, library, [[typed_layers.random_values(rng, x.type)]])
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_integers_wrap_and_llvm_is_not_told_otherwise(cpu, monkeypatch):
+    written, write = set(), llvm._wrapping_function
+    monkeypatch.setattr(llvm, "_wrapping_function", lambda op, type: written.add(op) or write(op, type))
+    graph = Graph()
+    x = graph.add_input(TensorType(ElementType.INT32, (8,)))
+    for op in (ops.Add(), ops.Sub(), ops.Mul()):
+        for value in (-1, 0, -(2**31)):
+            constant = graph.add_constant(np.array(value, np.int32))
+            graph.outputs += [graph.add(op, x, constant), graph.add(op, constant, x)]
+    sample = np.array([0, 1, -1, 7, -300, 2**31 - 1, -(2**31), 2**30], np.int32)
+    cores.assert_exact(graph, cores.build(graph, cpu), [[sample]])
+    assert written == {"add", "sub", "mul"}

@@ -1,5 +1,6 @@
 """TVM's LLVM back end, with none of the passes that would tie the code to TVM's runtime."""
 
+from functools import partial
 from typing import Any
 
 import tvm
@@ -51,7 +52,27 @@ def _block_function(name: str, microkernel: AsmBlock) -> str:
     return _inlined(f"void @{name}({values})", f"{call}\n  ret void")
 
 
-def _support(module: Module) -> str:
+def _wrapping_function(operation: str, dtype: str) -> str:
+    bits, _, lanes = dtype.removeprefix("uint").partition("x")
+    type = f"<{lanes} x i{bits}>" if lanes else f"i{bits}"
+    signature = f"{type} @wrapping_{operation}_{dtype}({type} %a, {type} %b)"
+    return _inlined(signature, f"%c = {operation} {type} %a, %b\n  ret {type} %c")
+
+
+def _wrapping(function: Any, used: set[tuple[str, str]]) -> Any:
+    """Unsigned arithmetic wraps, as it does in C. TVM would tell LLVM that it never overflows."""
+
+    def called(operation: str, node: Any) -> Any:
+        if not (dtype := str(node.ty.dtype)).startswith(("uint32", "uint64")):
+            return node
+        used.add((operation, dtype))
+        return tirx.call_pure_extern(dtype, f"wrapping_{operation}_{dtype}", node.a, node.b)
+
+    rules = [(kind, partial(called, kind.__name__.lower())) for kind in (tirx.Add, tirx.Sub, tirx.Mul)]
+    return function.with_body(tvm_ffi.structural_map(function.body, rules))
+
+
+def _support(module: Module, wrapping: set[tuple[str, str]]) -> str:
     """What TIR cannot say, as LLVM functions that are inlined into it."""
     microkernels = {
         name: microkernel
@@ -76,6 +97,7 @@ def _support(module: Module) -> str:
             for mark in module.marks
         ),
         *(_block_function(name, microkernel) for name, microkernel in microkernels.items()),
+        *(_wrapping_function(*each) for each in sorted(wrapping)),
     ]
     return "".join(parts)
 
@@ -94,13 +116,15 @@ def generate_assembly(
     module: Module, cpu: Core, float_abi: FloatAbi | None, exact_floats: bool = False
 ) -> str:
     """With `exact_floats`, every float is rounded as `ops.core_floats` has it."""
+    wrapping: set[tuple[str, str]] = set()
     functions = {
-        name: function.tir.with_attr("global_symbol", name) for name, function in module.functions.items()
+        name: _wrapping(function.tir, wrapping).with_attr("global_symbol", name)
+        for name, function in module.functions.items()
     }
     if exact_floats and float_abi in ("softfp", "hard"):
         functions = {name: _unfused(function) for name, function in functions.items()}
     entry = functions[module.entry]
-    imported = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_support(module)), entry.body)
+    imported = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_support(module, wrapping)), entry.body)
     functions[module.entry] = entry.with_body(imported)
     target = _target(cpu, float_abi)
     bound = tirx.transform.BindTarget(target)(tvm.IRModule(functions))
