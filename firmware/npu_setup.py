@@ -23,7 +23,7 @@ def check_npu(library: Library, board: Board) -> None:
     if board.npu is None:
         raise InputError(
             f"The library is for an {name}, and {board.name} has no NPU.",
-            f"{compile_again}, or use a board that has one, such as virtual-u55 or virtual-u65.",
+            f"{compile_again}, or use a board that has one, such as virtual-u55 or virtual-u85.",
         )
     if board.npu.name != name:
         raise InputError(

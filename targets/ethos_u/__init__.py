@@ -1,1 +1,1 @@
-"""Compiling for the Ethos-U55 and U65, with Vela."""
+"""Compiling for the Ethos-U55, U65 and U85, with Vela."""

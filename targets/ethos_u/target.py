@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from tinykiln.errors import InputError, UnsupportedError
+from tinykiln.errors import InputError
 
 NpuDriver = Literal["own", "arm"]
 
@@ -33,12 +33,18 @@ class Npu:
     def name(self) -> str:
         return f"ethos-{self.family}-{self.macs}"
 
+    @property
+    def cores(self) -> int:
+        """Only the larger U65 is made of two."""
+        return self.macs // 256 if self.family == "u65" else 1
+
 
 NPUS = {
     npu.name: npu
     for npu in (
         *(Npu("u55", macs, "Ethos_U55_High_End_Embedded", "Shared_Sram") for macs in (32, 64, 128, 256)),
         *(Npu("u65", macs, "Ethos_U65_High_End", "Shared_Sram") for macs in (256, 512)),
+        *(Npu("u85", macs, "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram") for macs in (128, 256, 512, 1024, 2048)),
     )
 }
 
@@ -47,17 +53,10 @@ def find_npu(name: str) -> Npu:
     spelled = name.strip().lower().replace("_", "-").removeprefix("ethos").lstrip("- ")
     if npu := NPUS.get(f"ethos-{spelled}"):
         return npu
-    choices = f"Choose one of: {', '.join(NPUS)}."
-    if spelled.startswith("u85"):
-        raise UnsupportedError(
-            "The Ethos-U85 is not supported: its registers and commands differ from the U55's and U65's, "
-            "so tinykiln can neither drive it nor validate its results.",
-            f"Leave out --npu to compile for the CPU beside it. {choices}",
-        )
     if sizes := [npu.name for npu in NPUS.values() if npu.family == spelled]:
         message = f"{name!r} needs a size, since a command stream runs on one size of NPU only."
         raise InputError(message, f"Choose one of: {', '.join(sizes)}.")
-    raise InputError(f"There is no NPU named {name!r}.", choices)
+    raise InputError(f"There is no NPU named {name!r}.", f"Choose one of: {', '.join(NPUS)}.")
 
 
 @dataclass(frozen=True)

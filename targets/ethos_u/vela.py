@@ -20,7 +20,6 @@ from tinykiln.targets.ethos_u.settings import Settings
 _SECONDS = 120
 _SECONDS_A_MEGABYTE = 60
 _SCRATCH_REGION = 1
-_MOST_MACS_IN_A_CORE = 256
 
 
 class Refusal(Exception):
@@ -89,9 +88,9 @@ class Vela:
         )
 
     def _system(self) -> str:
-        settings, macs = self.settings, min(self.settings.npu.macs, _MOST_MACS_IN_A_CORE)
+        settings, npu = self.settings, self.settings.npu
         return (
-            f"[architecture]\nmacs={macs}\ncores={settings.npu.macs // macs}\n"
+            f"[architecture]\nmacs={npu.macs // npu.cores}\ncores={npu.cores}\n"
             f"[vela]\nsystem_config_name={settings.system_config}\nmemory_mode_name={settings.memory_mode}\n"
             + settings.sections()
         )

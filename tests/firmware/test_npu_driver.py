@@ -21,6 +21,7 @@ REGIONCFG, AXI_LIMIT, BASEP = 15, 16, 32
 RUNNING, IRQ, IN_RESET, END = 1, 2, 8, 32
 START, CLEAR_IRQ, MAY_SLEEP = 1, 2, 12
 U55_128, U65_256, ARCHITECTURE = 0x1807, 0x1000_3008, 0x1006_0000
+U85_256, U85_2048 = 0x2000_0118, 0x2000_261B
 JOB, SCRATCH, FAST = 0, 1024, 2048
 """Offsets in the memory, which the NPU sees from SEEN_AT."""
 SEEN_AT = 0x6000_0000
@@ -132,20 +133,22 @@ def test_the_hooks_come_in_order_around_a_job(driver):
 @pytest.mark.parametrize(
     ("config", "fast", "flags", "queue", "regions", "limits"),
     [
-        (U55_128, 0, 0, 2, 0b00_00_11, 0x0F1F_0000),
-        (U55_128, 0, 1, 1, 0b00_00_01, 0x0F1F_0000),
-        (U65_256, 64, 2, 2, 0b01_10_11, 0x1F3F_0000),
-        (U65_256, 0, 2, 2, 0b10_10_11, 0x1F3F_0000),
+        (U55_128, 0, 0, 2, 0b00_00_11, [0x0F1F_0000] * 4),
+        (U55_128, 0, 1, 1, 0b00_00_01, [0x0F1F_0000] * 4),
+        (U65_256, 64, 2, 2, 0b01_10_11, [0x1F3F_0000] * 4),
+        (U65_256, 0, 2, 2, 0b10_10_11, [0x1F3F_0000] * 4),
+        (U85_256, 0, 0, 2, 0b00_00_11, [0, 0, 4, 4, 0x2_0F0B, 0x2_1F3F]),
+        (U85_2048, 64, 2, 2, 0b01_10_11, [0, 0, 4, 4, 0x2_0F0B, 0x2_1F3F]),
     ],
 )
 def test_each_memory_mode_gets_its_ports_and_addresses(driver, config, fast, flags, queue, regions, limits):
     chip = Chip(driver, config, fast_memory_size=64)
-    high = 0xAB if config == U65_256 else 0
+    high = 0 if config == U55_128 else 0xAB
     chip.seen_at += high << 32
     assert chip.run(record(config, fast=fast, flags=flags)) == 0
     got = chip.registers
     assert (got[QCONFIG], got[REGIONCFG], got[QSIZE]) == (queue, regions, 16)
-    assert got[AXI_LIMIT : AXI_LIMIT + 4] == [limits] * 4
+    assert got[AXI_LIMIT : AXI_LIMIT + 6] == [*limits, 0, 0][:6]
     places = {QBASE: 64, BASEP: 80, BASEP + 2: SCRATCH, BASEP + 4: FAST if fast else SCRATCH}
     assert [got[low : low + 2] for low in places] == [[SEEN_AT + at, high] for at in places.values()]
 
@@ -159,6 +162,7 @@ def test_each_memory_mode_gets_its_ports_and_addresses(driver, config, fast, fla
         ([IRQ | 1 << 2], Status.BUS_FAULT),
         ([RUNNING | 1 << 2], Status.BUS_FAULT),
         ([IRQ | 1 << 4], Status.BAD_COMMAND),
+        ([IRQ | 1 << 9], Status.BAD_COMMAND),
         ([IRQ | END | 1 << 7], Status.BAD_WEIGHTS),
         ([IRQ | END | 1 << 8], Status.ECC_FAULT),
         ([IRQ], Status.STOPPED_EARLY),
@@ -188,7 +192,8 @@ def test_polling_times_out(driver):
         ({STATUS: IN_RESET}, {}, Status.RESET_FAILED),
         ({PROT: 3}, {}, Status.DENIED),
         *(({}, {"config": U55_128 ^ 1 << bit}, Status.WRONG_NPU) for bit in (0, 4, 27, 28)),
-        ({CONFIG: 0x2000_0118}, {"config": 0x2000_0118}, Status.WRONG_NPU),
+        *(({CONFIG: U85_256}, {"config": U85_256 ^ 1 << bit}, Status.WRONG_NPU) for bit in (0, 4, 8, 10)),
+        ({CONFIG: 3 << 28 | 8}, {"config": 3 << 28 | 8}, Status.WRONG_NPU),
         ({}, {"architecture": ARCHITECTURE + (1 << 20)}, Status.WRONG_NPU),
         ({ID: 2 << 28}, {}, Status.WRONG_NPU),
         ({}, {"fast": 32}, Status.NO_FAST_MEMORY),

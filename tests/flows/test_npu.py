@@ -57,7 +57,7 @@ def test_a_board_brings_its_settings_and_flags_override_them():
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        (["--npu", "ethos-u85-256"], "U85 is not supported"),
+        (["--npu", "ethos-u85-64"], "There is no NPU named"),
         (["--board", "virtual-m4", "--npu", "ethos-u55-128"], "virtual-m4 has no NPU"),
         (["--memory-mode", "Sram_Only"], "--memory-mode is for an NPU"),
         (["--board", "virtual-u55", "--npu-driver", "theirs"], "--npu-driver cannot be"),

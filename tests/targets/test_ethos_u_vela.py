@@ -53,7 +53,7 @@ def test_an_npu_has_several_spellings(name):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("ethos-u85-256", "registers and commands differ"), ("u65", "a size"), ("x", "no NPU")],
+    [("ethos-u85", "ethos-u85-2048"), ("u65", "a size"), ("x", "no NPU")],
 )
 def test_other_npus_are_refused(name, cause):
     with pytest.raises(InputError, match=cause):

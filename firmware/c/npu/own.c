@@ -3,11 +3,12 @@
 enum { REG_ID = 0x00, REG_STATUS = 0x04, REG_CMD = 0x08, REG_RESET = 0x0C, REG_QBASE = 0x10, REG_QREAD = 0x18 };
 enum { REG_QCONFIG = 0x1C, REG_QSIZE = 0x20, REG_PROT = 0x24, REG_CONFIG = 0x28, REG_REGIONCFG = 0x3C };
 enum { REG_AXI_LIMIT = 0x40, REG_BASEP = 0x80 };
+enum { REG_MEM_ATTR = 0x40, REG_AXI_SRAM = 0x50, REG_AXI_EXT = 0x54 }; /* a U85's, in place of the limits */
 enum { RUNNING = 1 << 0, IRQ_RAISED = 1 << 1, IN_RESET = 1 << 3, END_REACHED = 1 << 5 };
-enum { BUS_ABORT = 1 << 2, PARSE_ERROR = 1 << 4, DECODER_FAULT = 1 << 7, ECC_ERROR = 1 << 8 };
+enum { BUS_ABORT = 1 << 2, PARSE_ERROR = 1 << 4, DECODER_FAULT = 1 << 7, ECC_ERROR = 1 << 8, BRANCH_FAULT = 1 << 9 };
 enum { START = 1 << 0, CLEAR_IRQ = 1 << 1, MAY_SLEEP = 1 << 2 | 1 << 3 };
 enum { PRIVILEGED = 1 << 0, NON_SECURE = 1 << 1 };
-enum { PRODUCT_U55, PRODUCT_U65 };
+enum { PRODUCT_U55, PRODUCT_U65, PRODUCT_U85 };
 enum { AXI0_FIRST, AXI0_SECOND, AXI1_FIRST, AXI1_SECOND, AXI_LIMITS }; /* each port has two sets of limits */
 enum { RESET_POLLS = 100000, LEAST_CYCLES_PER_POLL = 8 };
 
@@ -16,7 +17,7 @@ static volatile bool interrupted;
 
 static uint32_t get(uint32_t offset) { return *(volatile uint32_t *)(npu.base + offset); }
 static void set(uint32_t offset, uint32_t value) { *(volatile uint32_t *)(npu.base + offset) = value; }
-static bool is_u65(void) { return last_report.config >> 28 == PRODUCT_U65; }
+static uint32_t product(void) { return last_report.config >> 28; }
 
 static void clean(const void *memory, size_t size) {
     if (size == 0) return;
@@ -54,7 +55,9 @@ static bool leaves_reset(void) {
 
 /* It writes nothing, since the registers may be those of something else. */
 static int identify(const struct stream *stream) {
-    const uint32_t same_fields = 0xF00000FF, custom_dma = 1u << 27; /* product, stream version and MACs */
+    /* The product, the stream version and the MACs, and on a U85 the numbers of ports. */
+    const uint32_t same_fields = stream->config >> 28 == PRODUCT_U85 ? 0xF00007FF : 0xF00000FF;
+    const uint32_t custom_dma = 1u << 27;
     if (get(REG_ID) == UINT32_MAX) return TINYKILN_NPU_ABSENT;
     if (!leaves_reset()) return TINYKILN_NPU_RESET_FAILED; /* until then, the others read as 0 */
     const uint32_t id = get(REG_ID), config = get(REG_CONFIG);
@@ -62,7 +65,7 @@ static int identify(const struct stream *stream) {
     last_report.config = config;
     const bool same_npu = !((config ^ stream->config) & same_fields) && !(stream->config & ~config & custom_dma);
     const bool knows_commands = id >> 28 == stream->id >> 28 && id >> 20 >= stream->id >> 20;
-    return same_npu && knows_commands && config >> 28 <= PRODUCT_U65 ? TINYKILN_NPU_OK : TINYKILN_NPU_WRONG_NPU;
+    return same_npu && knows_commands && product() <= PRODUCT_U85 ? TINYKILN_NPU_OK : TINYKILN_NPU_WRONG_NPU;
 }
 
 static int reset(void) {
@@ -76,16 +79,27 @@ static int set_address(uint32_t offset, const void *memory, size_t size) {
     if (size == 0) return TINYKILN_NPU_OK;
     const uint64_t address = npu.translate ? npu.translate(npu.context, memory, size) : (uintptr_t)memory;
     const uint32_t low = (uint32_t)address, high = (uint32_t)(address >> 32);
-    if (high > (is_u65() ? 0xFFu : 0)) return TINYKILN_NPU_UNREACHABLE;
+    if (high > (product() == PRODUCT_U55 ? 0 : 0xFFu)) return TINYKILN_NPU_UNREACHABLE;
     if (low % NPU_ALIGNMENT) return TINYKILN_NPU_MISALIGNED;
     set(offset, low);
-    if (is_u65()) set(offset + 4, high);
+    if (product() != PRODUCT_U55) set(offset + 4, high);
     return TINYKILN_NPU_OK;
 }
 
-static void set_ports(const struct tinykiln_npu_job *job) {
-    const uint32_t reads = is_u65() ? 64 : 32, writes = reads / 2; /* the most that can be outstanding */
+/* The counts are of transactions that can be outstanding. A U85 calls AXI0 its SRAM port, and AXI1 its EXT port. */
+static void set_limits(void) {
+    if (product() == PRODUCT_U85) {
+        const uint32_t on_ext = 1 << 2, bursts_of_256_bytes = 2 << 16;
+        for (uint32_t i = 0; i < AXI_LIMITS; i++) set(REG_MEM_ATTR + 4 * i, i < AXI1_FIRST ? 0 : on_ext);
+        set(REG_AXI_SRAM, bursts_of_256_bytes | (16 - 1) << 8 | (12 - 1));
+        set(REG_AXI_EXT, bursts_of_256_bytes | (32 - 1) << 8 | (64 - 1));
+        return;
+    }
+    const uint32_t reads = product() == PRODUCT_U65 ? 64 : 32, writes = reads / 2;
     for (uint32_t i = 0; i < AXI_LIMITS; i++) set(REG_AXI_LIMIT + 4 * i, (writes - 1) << 24 | (reads - 1) << 16);
+}
+
+static void set_ports(const struct tinykiln_npu_job *job) {
     const bool in_sram = job->flags & WEIGHTS_IN_SRAM;
     const uint32_t weights = in_sram ? AXI0_SECOND : AXI1_SECOND;
     const uint32_t scratch = job->flags & SCRATCH_ON_AXI1 ? AXI1_FIRST : AXI0_FIRST;
@@ -98,6 +112,7 @@ static int load(const struct tinykiln_npu_job *job, const struct stream *stream,
     int status = reset();
     if (status) return status;
     set(REG_CMD, 0); /* keeps the clock and the power on */
+    set_limits();
     set_ports(job);
     set(REG_QSIZE, stream->size);
     status = set_address(REG_QBASE, stream->commands, stream->size);
@@ -110,7 +125,7 @@ static int load(const struct tinykiln_npu_job *job, const struct stream *stream,
 
 static bool has_stopped(void) {
     const uint32_t status = last_report.status = get(REG_STATUS);
-    if (status & (BUS_ABORT | PARSE_ERROR | DECODER_FAULT | ECC_ERROR)) return true;
+    if (status & (BUS_ABORT | PARSE_ERROR | DECODER_FAULT | ECC_ERROR | BRANCH_FAULT)) return true;
     return !(status & RUNNING) && (status & (IRQ_RAISED | END_REACHED) || interrupted);
 }
 
@@ -130,7 +145,7 @@ static bool stops_in_time(void) {
 
 static int outcome(uint32_t status) {
     if (status & BUS_ABORT) return TINYKILN_NPU_BUS_FAULT;
-    if (status & PARSE_ERROR) return TINYKILN_NPU_BAD_COMMAND;
+    if (status & (PARSE_ERROR | BRANCH_FAULT)) return TINYKILN_NPU_BAD_COMMAND;
     if (status & DECODER_FAULT) return TINYKILN_NPU_BAD_WEIGHTS;
     if (status & ECC_ERROR) return TINYKILN_NPU_ECC_FAULT;
     return status & END_REACHED ? TINYKILN_NPU_OK : TINYKILN_NPU_STOPPED_EARLY;

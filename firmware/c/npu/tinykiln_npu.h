@@ -1,5 +1,5 @@
-/* The Ethos-U55 and U65 driver of tinykiln. Build tinykiln_npu.c into the firmware once: every model shares it.
- * It is C99 with no heap, and this header works from C++. */
+/* The Ethos-U driver of tinykiln. Build tinykiln_npu.c into the firmware once: every model shares it.
+ * It drives a U55, a U65 or a U85. It is C99 with no heap, and this header works from C++. */
 #ifndef TINYKILN_NPU_H
 #define TINYKILN_NPU_H
 
