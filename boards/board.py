@@ -22,7 +22,11 @@ EMULATOR_DRIVERS = {
 }
 """The emulator that each is for, and its macros."""
 ADDRESS_SPACE = 1 << 32
-NPUS = [*(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)), "ethos-u65-256", "ethos-u65-512"]
+NPUS = [
+    *(f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)),
+    *(f"ethos-u65-{macs}" for macs in (256, 512)),
+    *(f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
+]
 NPU_REGISTERS_SIZE = 0x1000
 
 
@@ -152,7 +156,7 @@ class BoardNpu(TomlTable):
     def _check(self) -> Self:
         if self.vela_config and not os.path.isfile(self.vela_config):  # noqa: PTH113
             raise ValueError(f"there is no file {str(self.vela_config)!r}")
-        bits = 40 if "u65" in self.name else 32
+        bits = 32 if "u55" in self.name else 40
         if any(window.npu_origin + window.size > 1 << bits for window in self.reaches or ()):
             raise ValueError(f"reaches goes past the {bits} bits of an address of the {self.name}")
         return self
