@@ -1,27 +1,30 @@
 """A camera's frame as a network's input, a row at a time.
 
-Each neighbouring column is summed down the rows first. Such a sum fits a halfword, so the red and the blue of
-RGB565 share a word until they are summed across.
+Two neighbouring pixels share a word for each component. Their sums down the rows still fit its halves, which
+are then weighted and added.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tinykiln.cores import Counts
 from tinykiln.graph import Array
-from tinykiln.ops.camera import WEIGHT_BITS, ReadFrame, Taps
+from tinykiln.ops.camera import WEIGHT_BITS, ReadFrame
+from tinykiln.ops.pixels import FIELDS
 from tinykiln.targets.codegen.context import KernelContext
 from tinykiln.targets.codegen.tir import Expr, Local, all_of, cast, clamp, spread
 from tinykiln.targets.kernel import Candidates, Kernel, LayerSpec
 from tinykiln.targets.kernels.pixels import covering
 from tinykiln.targets.operand import Rows
 
-_MOST_UNROLLED = 2
-"""Taps along an axis."""
-_RED_AND_BLUE = 0x001F_001F
+_MOST_UNROLLED = 4
+"""Rows of taps."""
+_WHOLE = 2**WEIGHT_BITS
+_Place = tuple[Expr, Expr]
+"""An address, and each lane's index from there."""
 
 
 def read_frame(spec: LayerSpec) -> Candidates:
@@ -30,8 +33,12 @@ def read_frame(spec: LayerSpec) -> Candidates:
     assert not spec.is_blocked, "only an output of the model can be"
     has_lanes = spec.backend.intrinsics.scatter and output.element_size <= 2 and len(op.columns.first) >= 4
     lanes = 4 if has_lanes else 1
-    taps, (_, height, _, channels) = op.rows.count * op.columns.count, output.layout.shape
-    each = (7 * taps + 6 * channels + 6) * (2 if spec.backend.few_registers else 1)
+    taps, height = op.rows.count * op.columns.count, output.height
+    used = int(op.colours.factors.any(axis=0).sum())
+    each = (
+        (2 + used * (1 if op.pixels.is_packed else 2)) * taps + 4 * np.count_nonzero(op.colours.factors) + 8
+    )
+    each *= 2 if spec.backend.few_registers else 1.3 if lanes > 1 else 1.1
     counts = Counts(height * spec.overheads.step + len(op.rows.first) * len(op.columns.first) * each / lanes)
     yield Kernel(
         spec.named(f"{op.pixels.name} {op.rows.count}x{op.columns.count} taps", lanes),
@@ -40,14 +47,19 @@ def read_frame(spec: LayerSpec) -> Candidates:
         height,
         lambda context: _RowWriter(context, op, lanes).write(),
         counts,
-        400 + sum((2 + x.count) * len(x.first) for x in (op.rows, op.columns)),
+        300 + (2 + op.rows.count) * height + (4 + 2 * op.columns.count) * len(op.columns.first),
     )
+
+
+def _dot(a: Expr, b: Expr) -> Expr:
+    """Of two words' halves."""
+    return cast(cast(a, "int16"), "int32") * cast(cast(b, "int16"), "int32") + (a >> 16) * (b >> 16)
 
 
 class _RowWriter:
     def __init__(self, context: KernelContext, op: ReadFrame, lanes: int) -> None:
         self._context, self._code, self._op, self._lanes = context, context.code, op, lanes
-        self._channels = op.table.shape[1]
+        self._stride = context.inputs[0].operand.layout.shape[-1]
         self._strides = context.output.operand.layout.strides[2:]
         self._used = np.flatnonzero(op.colours.factors.any(axis=0)).tolist()
         """The components that some channel needs."""
@@ -72,65 +84,89 @@ class _RowWriter:
                 to.store(column * self._strides[0] + channel * self._strides[1], cast(value, to.element))
 
     def _resample(self, row: Expr, address: Expr) -> None:
-        context, code, op, lanes = self._context, self._code, self._op, self._lanes
-        (frame,), count = context.inputs, len(op.columns.first)
-        stride = frame.operand.layout.shape[-1]
-        top = code.let(frame.address + context.table(op.rows.first.astype(np.int16)).load(row) * stride)
-        unit = 1 if op.pixels.is_packed else op.pixels.size
-        starts = context.table((op.columns.first * unit).astype(np.int16))
-        downs = [self._weight(op.rows, at, row, 1) for at in range(min(op.rows.count, _MOST_UNROLLED))]
-        for column in covering(code, count, lanes):
-            start, sums = starts.load(column, lanes), self._totals(len(self._used))
-            for across in code.loop(op.columns.count, unroll=_MOST_UNROLLED):
-                words = self._totals(2 if op.pixels.is_packed else len(self._used))
-                for down in code.loop(op.rows.count, unroll=_MOST_UNROLLED):
-                    weight = downs[down] if isinstance(down, int) else self._weight(op.rows, down, row, 1)
-                    self._add(words, self._words(top + down * stride, start, across), spread(weight, lanes))
-                parts = self._components([each.value for each in words])
-                self._add(sums, parts, self._weight(op.columns, across, column, lanes))
+        context, code, lanes = self._context, self._code, self._lanes
+        rows, taps = self._op.rows, self._op.columns.count
+        top = context.inputs[0].address + context.table(rows.first.astype(np.int16)).load(row) * self._stride
+        top, downs = code.let(top), self._row_weights(row)
+        for column in covering(code, len(self._op.columns.first), lanes):
+            start, sums = self._of_column(column, 0), self._totals()
+            # Hidden, so that each load is a constant away from it.
+            first = (top, start) if lanes > 1 else (code.opaque(top + start), 0)
+            for pair, width in itertools.chain(
+                ((each, 2) for each in code.loop(taps // 2)), [(taps // 2, 1)] * (taps % 2)
+            ):
+                places = [self._places(top, start, first, 2 * pair + at) for at in range(width)]
+                totals = self._totals()
+                for down in code.loop(rows.count, unroll=_MOST_UNROLLED):
+                    weight = downs(down)
+                    for total, part in zip(
+                        totals, self._components(places, down * self._stride), strict=True
+                    ):
+                        total.set(total.value + part * weight)
+                weights = self._of_column(column, pair + 1) if taps > 1 else _WHOLE
+                for each, total in zip(sums, totals, strict=True):
+                    each.set(
+                        each.value + (_dot(total.value, weights) if width == 2 else total.value * weights)
+                    )
             for channel, value in enumerate(self._values([each.value for each in sums])):
                 self._store(address, column, channel, value)
 
-    def _totals(self, count: int) -> list[Local]:
-        return [self._code.cell(spread(cast(0, "int32"), self._lanes)) for _ in range(count)]
+    def _totals(self) -> list[Local]:
+        return [self._code.cell(spread(cast(0, "int32"), self._lanes)) for _ in self._used]
 
-    @staticmethod
-    def _add(totals: Sequence[Local], terms: Sequence[Expr], weight: Expr) -> None:
-        for total, term in zip(totals, terms, strict=True):
-            total.set(total.value + term * weight)
+    def _row_weights(self, row: Expr) -> Callable[[Expr], Expr]:
+        """Two are held in registers for the whole row."""
+        rows = self._op.rows
+        if rows.count == 1:
+            return lambda _: _WHOLE
+        table = self._context.table(rows.weights.astype(np.uint8))
+        if rows.count == 2:
+            return [table.load(2 * row + at) for at in (0, 1)].__getitem__
+        return lambda down: table.load(row * rows.count + down)
 
-    def _weight(self, taps: Taps, tap: Expr, pixel: Expr, lanes: int) -> Expr:
-        if (taps.weights == taps.weights[0, 0]).all():
-            return spread(cast(int(taps.weights[0, 0]), "int32"), lanes)
-        table = self._context.table(taps.weights.T.astype(np.uint8))
-        return table.load(tap * len(taps.first) + pixel, lanes)
+    def _of_column(self, column: Expr, word: Expr) -> Expr:
+        """Word 0 is where its first pixel lies in a row. Each further one has the weights of two pixels."""
+        pixels, columns, lanes = self._op.pixels, self._op.columns, self._lanes
+        starts = columns.first * (1 if pixels.is_packed and lanes > 1 else pixels.size)  # a gather's unit
+        pairs = np.pad(columns.weights, ((0, 0), (0, columns.count % 2))).astype("<i2").view("<i4")
+        words = np.column_stack([starts, pairs[:, : columns.count - 1]]).astype(np.int32)
+        if lanes > 1:
+            return self._context.table(words.T).load(word * len(words) + column, lanes)
+        return self._context.table(words).load(column * words.shape[1] + word)
 
-    def _load(self, address: Expr, element: str, index: Expr) -> Expr:
-        memory = self._code.memory(address, element)
-        return memory.gather(index) if self._lanes > 1 else cast(memory.raw(index), "int32")
-
-    def _words(self, row: Expr, start: Expr, across: Expr) -> list[Expr]:
-        """The components of the pixel that lies `across` after `start`."""
-        pixels = self._op.pixels
-        beside = across * pixels.size
+    def _places(self, top: Expr, start: Expr, first: _Place, across: Expr) -> list[_Place]:
+        """Of the halfword, or of each component's byte, of the pixel that lies `across` after the first."""
+        pixels, code = self._op.pixels, self._code
+        own = first[0] + across * pixels.size, first[1]
         if pixels.is_packed:
-            word = self._load(row + beside, "uint16", start)
-            if pixels.is_swapped:
-                return [(word >> 3 | word << 8) & _RED_AND_BLUE, (word >> 13 | word << 3) & 63]
-            return [(word | word << 5) & _RED_AND_BLUE, word >> 5 & 63]
-        pair = self._code.let((start + beside) & -4)
-        return [
-            self._load(row + pixels.offsets[at], "uint8", pair)
-            if pixels.is_yuv and at
-            else self._load(row + beside + pixels.offsets[at], "uint8", start)
-            for at in self._used
-        ]
+            return [own]
+        shared = own
+        if pixels.is_yuv and self._used != [0]:
+            pair = code.let((start + across * pixels.size) & -4)
+            shared = (top, pair) if self._lanes > 1 else (code.opaque(top + pair), 0)
+        places = ((shared if at else own, pixels.offsets[at]) for at in self._used)
+        return [(address + offset, index) for (address, index), offset in places]
 
-    def _components(self, words: list[Expr]) -> list[Expr]:
-        if not self._op.pixels.is_packed:
+    def _components(self, places: Sequence[Sequence[_Place]], down: Expr) -> list[Expr]:
+        """Of one pixel, or of two in the halves of each word."""
+        code, pixels, words = self._code, self._op.pixels, []
+
+        def load(address: Expr, index: Expr) -> Expr:
+            memory = code.memory(address + down, "uint16" if pixels.is_packed else "uint8")
+            return memory.gather(index) if self._lanes > 1 else cast(memory.raw(0), "int32")
+
+        for low, *others in zip(*places, strict=True):
+            word = load(*low)
+            for high in others:
+                # LLVM would load two halfwords as one unaligned word, which faults in Device memory.
+                hides = pixels.is_packed and self._lanes == 1
+                word |= (code.opaque(load(*high)) if hides else load(*high)) << 16
+            words.append(code.let(word))
+        if not pixels.is_packed:
             return words
-        low, high = cast(cast(words[0], "int16"), "int32"), words[0] >> 16
-        return [low, words[1], high] if self._op.pixels.is_swapped else [high, words[1], low]
+        if pixels.is_swapped:
+            words = [code.let((words[0] & 0xFF_00FF) << 8 | words[0] >> 8 & 0xFF_00FF)]
+        return [words[0] >> shift & most * 0x1_0001 for shift, most in FIELDS]
 
     @cached_property
     def _zero(self) -> int | None:
@@ -149,12 +185,22 @@ class _RowWriter:
         colours, zero = self._op.colours, self._zero or 0
         sums = [self._code.let(each >> colours.dropped) for each in sums]
         for channel, (factors, bias) in enumerate(zip(colours.factors, colours.biases, strict=True)):
-            first, *others = (
-                x * int(factors[at]) for at, x in zip(self._used, sums, strict=True) if factors[at]
-            )
-            value = sum(others, first + (int(bias) + (zero << colours.shift))) >> colours.shift
+            terms = [(x, int(factors[at])) for at, x in zip(self._used, sums, strict=True) if factors[at]]
+            value = self._rounded(terms, int(bias), zero)
             value = self._code.let(clamp(value, zero, zero + 255) if self._may_clip else value)
             yield value if self._zero is not None else self._looked_up(self._op.table[:, channel], value)
+
+    def _rounded(self, terms: Sequence[tuple[Expr, int]], bias: int, zero: int) -> Expr:
+        intrinsics, shift, (x, factor) = self._code.backend.intrinsics, self._op.colours.shift, terms[0]
+        if len(terms) == 1 and bias == 1 << shift - 1:
+            if self._lanes > 1 and intrinsics.high_multiply:
+                return (
+                    intrinsics.high_multiply(x, spread(cast(factor << 31 - shift, "int32"), self._lanes))
+                    + zero
+                )
+            if self._lanes == 1 and intrinsics.upper_product:
+                return intrinsics.upper_product(x, factor << 32 - shift, zero)
+        return sum((x * factor for x, factor in terms), bias + (zero << shift)) >> shift
 
     def _looked_up(self, values: Array, index: Expr) -> Expr:
         table = self._context.table(values)

@@ -8,7 +8,7 @@ from tinykiln.graph import Array
 
 LUMA = np.array([0.299, 0.587, 0.114])
 """Of red, green and blue, by BT.601."""
-_FIELDS = ((11, 31), (5, 63), (0, 31))
+FIELDS = ((11, 31), (5, 63), (0, 31))
 """The shift and the greatest value of each component of RGB565."""
 
 
@@ -33,7 +33,7 @@ class PixelFormat:
 
     @property
     def greatest(self) -> Array:
-        return np.array([255] * len(self.offsets) or [most for _, most in _FIELDS])
+        return np.array([255] * len(self.offsets) or [most for _, most in FIELDS])
 
     def colours(self) -> tuple[Array, Array]:
         """The matrix and the offsets that take components to red, green and blue from 0 to 255."""
@@ -53,7 +53,7 @@ class PixelFormat:
             found = [rows[..., self._byte_of(at, columns)] for at in range(len(self.offsets))]
             return np.stack(found, -1).astype(np.int32)
         low, high = (rows[..., 2 * columns + (at ^ self.is_swapped)].astype(np.int32) for at in (0, 1))
-        return np.stack([(low | high << 8) >> shift & most for shift, most in _FIELDS], -1)
+        return np.stack([(low | high << 8) >> shift & most for shift, most in FIELDS], -1)
 
     def encode(self, picture: Array) -> Array:
         """The rows of bytes that are nearest to a picture of [rows, columns, red green blue]."""
@@ -63,7 +63,7 @@ class PixelFormat:
             exact[..., 1:] = np.repeat((exact[:, ::2, 1:] + exact[:, 1::2, 1:]) / 2, 2, axis=1)
         values, (height, width, _) = np.clip(exact + 0.5, 0, self.greatest).astype(np.uint16), picture.shape
         if self.is_packed:
-            words = np.bitwise_or.reduce([values[..., at] << shift for at, (shift, _) in enumerate(_FIELDS)])
+            words = np.bitwise_or.reduce([values[..., at] << shift for at, (shift, _) in enumerate(FIELDS)])
             return np.asarray(words, ">u2" if self.is_swapped else "<u2", order="C").view(np.uint8)
         rows = np.empty((height, width * self.size), np.uint8)
         for at in range(len(self.offsets)):
