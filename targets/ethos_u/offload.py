@@ -69,7 +69,8 @@ def _as_imported(imported: Graph, simplified: Partition, options: BuildOptions) 
     def is_whole(partition: Partition) -> bool:
         return len(partition.regions) == 1 and all(isinstance(x.op, _EDGE_WORK) for x in partition.reasons)
 
-    hopeless = any(objection(node) for node in imported.layers if not isinstance(node.op, _EDGE_WORK))
+    npu = simplified.vela.settings.npu
+    hopeless = any(objection(node, npu) for node in imported.layers if not isinstance(node.op, _EDGE_WORK))
     if hopeless or outline(imported) == outline(simplified.graph):
         return None
     with suppress(UnsupportedError):

@@ -17,7 +17,9 @@ _ONLY_MOVES = "it only moves data, which is not worth a job on the NPU"
 class Partition:
     def __init__(self, graph: Graph, vela: Vela, aim: Aim) -> None:
         self.graph, self.vela, self.aim = graph, vela, aim
-        self.reasons = {node: reason for node in graph.layers if (reason := objection(node))}
+        self.reasons = {
+            node: reason for node in graph.layers if (reason := objection(node, vela.settings.npu))
+        }
         """Why each of the CPU's layers is there."""
         self.regions = self._settle()
         offloaded = {node for region in self.regions for node in region.layers}

@@ -12,6 +12,7 @@ from tinykiln.graph import ElementType, Node, Op
 from tinykiln.ops.elementwise import is_quantized
 from tinykiln.targets.ethos_u.merges import merged_wrongly
 from tinykiln.targets.ethos_u.tables import is_table
+from tinykiln.targets.ethos_u.target import Npu
 
 _ONE_STEP = "the NPU's result can be 1 step from the reference's"
 _WRONG = "Vela's commands for it do not give the reference's results"
@@ -36,6 +37,14 @@ def _depthwise(op: ops.DepthwiseConv2D, node: Node) -> str | None:
     multiplies = node.output.shape[3] > node.inputs[0].shape[3]
     unsigned = node.output.element_type is ElementType.UINT8
     return f"in uint8 with a depth multiplier, {_WRONG}" if multiplies and unsigned else None
+
+
+def _narrow_bias(op: ops.Linear, node: Node) -> str | None:
+    """Vela then keeps only the low 15 bits of each multiplier."""
+    types = node.inputs[0].element_type, node.inputs[2].element_type
+    return (
+        f"in int16 with a 32-bit bias, {_WRONG}" if types == (ElementType.INT16, ElementType.INT32) else None
+    )
 
 
 def _mirror(op: ops.MirrorPad, node: Node) -> str | None:
@@ -74,10 +83,14 @@ _RULES: dict[type[Op], _Rule] = {
     ops.Sum: _sum,
     ops.Transpose: _unless(ElementType.UINT8, _WRONG),
 }
+_U85_RULES = _RULES | {
+    **dict.fromkeys((ops.Conv2D, ops.DepthwiseConv2D, ops.FullyConnected, ops.TransposeConv), _narrow_bias),
+    ops.Transpose: _always,
+}
 _KEEP_STORED_VALUES = (ops.Movement, ops.Pool, ops.ResizeBilinear)
 
 
-def objection(node: Node) -> str | None:
+def objection(node: Node, npu: Npu) -> str | None:
     """A clause that follows "because", or None if the layer may go to Vela."""
     op, result = node.op, node.output
     if isinstance(op, ops.Loop):
@@ -97,4 +110,5 @@ def objection(node: Node) -> str | None:
         return f"it works on unquantized {plain[0].element_type}, and the NPU on quantized 8 or 16 bits"
     if isinstance(op, _KEEP_STORED_VALUES) and any(x.quantization != result.quantization for x in operands):
         return "its input and result have different scales, which the reference ignores and the NPU does not"
-    return _RULES[type(op)](op, node) or merged_wrongly(node)
+    rule = (_U85_RULES if npu.family == "u85" else _RULES)[type(op)]
+    return rule(op, node) or merged_wrongly(node)

@@ -12,8 +12,9 @@ from operators.rows import all_cases, model_file
 from support import needs
 from support import vela_streams as vela
 from tinykiln import ops
-from tinykiln.device.emulators.ethos_u import commands
-from tinykiln.device.emulators.ethos_u.variants import VARIANTS
+from tinykiln.device.emulators.ethos_u.commands import PAYLOAD
+from tinykiln.device.emulators.ethos_u.u55.commands import COMMANDS
+from tinykiln.device.emulators.ethos_u.variants import U85, VARIANTS
 from tinykiln.formats.tflite import parse
 
 pytestmark = pytest.mark.slow
@@ -58,7 +59,7 @@ def compile_all():
 @pytest.fixture(scope="module")
 def rows(compile_all):
     """The rows take turns at the NPU's sizes."""
-    sizes = cycle([*VARIANTS, "ethos-u65-512"])
+    sizes = cycle([*(name for name, x in VARIANTS.items() if x.product != U85), "ethos-u65-512"])
     jobs = [(row_file(name), next(sizes), "Shared_Sram", flags) for name, flags in ROWS]
     return dict(zip(ROWS, compile_all(jobs), strict=True))
 
@@ -90,11 +91,11 @@ def test_the_built_in_functions_are_a_fault(compile_all):
 
 def with_register(compiled, name, value):
     """Sets it just before the first operation that computes."""
-    (code,) = (code for code, known in commands.REGISTERS.items() if known == name)
+    (code,) = (code for code, known in COMMANDS.registers.items() if known == name)
     words = struct.pack("<HHI", code, value >> 32, value & 0xFFFF_FFFF)
-    words = words if code & commands.PAYLOAD else struct.pack("<HH", code, value)
+    words = words if code & PAYLOAD else struct.pack("<HH", code, value)
     computing = ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE")
-    at = next(x.end - 4 for x in commands.decode(compiled.stream) if x.name in computing)
+    at = next(x.end - 4 for x in COMMANDS.decode(compiled.stream) if x.name in computing)
     return replace(compiled, stream=compiled.stream[:at] + words + compiled.stream[at:])
 
 

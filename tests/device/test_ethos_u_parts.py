@@ -12,8 +12,10 @@ from ethosu.vela.ethos_u55_regs import ethos_u55_regs as arm
 
 from support import vela_streams as vela
 from support.vela_streams import BASEP, CMD, COMMANDS, PROT, QBASE, QREAD, QSIZE, REGIONCFG, RESET, STATUS
-from tinykiln.device.emulators.ethos_u import EthosU, commands, output
+from tinykiln.device.emulators.ethos_u import EthosU
+from tinykiln.device.emulators.ethos_u.arithmetic import Rounding, rescale
 from tinykiln.device.emulators.ethos_u.faults import WeightFault
+from tinykiln.device.emulators.ethos_u.u55 import commands
 from tinykiln.device.emulators.ethos_u.weight_stream import decompress
 
 STOP = struct.pack("<HH", 0, 0xFFFF)
@@ -45,8 +47,8 @@ def run(stream, registers=(), name="ethos-u55-128"):
 
 def test_commands_have_arms_numbers():
     theirs = {x.value: x.name for x in arm.cmd0} | {x.value | 0x4000: x.name for x in arm.cmd1}
-    ours = {code: f"NPU_OP_{name}" for code, name in commands.OPERATIONS.items()}
-    assert ours | {code: f"NPU_SET_{name}" for code, name in commands.REGISTERS.items()} == theirs
+    ours = {code: f"NPU_OP_{name}" for code, name in commands.COMMANDS.operations.items()}
+    assert ours | {code: f"NPU_SET_{name}" for code, name in commands.COMMANDS.registers.items()} == theirs
 
 
 def test_a_stream_ends_with_an_interrupt_that_can_be_cleared():
@@ -134,16 +136,19 @@ def test_any_bytes_give_weights_or_a_fault():
 
 
 def rounded(product, shift, mode):
-    exact, half = Fraction(product, 1 << shift), Fraction(1, 2)
-    if mode == output.TRUNCATE:
-        return math.trunc(exact)
-    if mode == output.NATURAL or shift <= 31:
-        return math.floor(exact + half)
-    high = Fraction(math.floor(Fraction(product, 1 << 31) + half), 1 << shift - 31)
-    return int(math.copysign(math.floor(abs(high) + half), high))
+    def nearest(value, *, away=False):
+        return -nearest(-value) if away and value < 0 else math.floor(value + Fraction(1, 2))
+
+    exact = Fraction(product, 1 << shift)
+    if mode in (Rounding.TRUNCATE, Rounding.FLOOR):
+        return math.trunc(exact) if mode is Rounding.TRUNCATE else math.floor(exact)
+    if mode in (Rounding.NATURAL, Rounding.SYMMETRIC) or shift <= 31:
+        return nearest(exact, away=mode is Rounding.SYMMETRIC)
+    high = nearest(Fraction(product, 1 << 31))
+    return nearest(Fraction(high, 1 << shift - 31), away=mode is Rounding.DOUBLE)
 
 
-@pytest.mark.parametrize("mode", [output.DOUBLE, output.TRUNCATE, output.NATURAL])
+@pytest.mark.parametrize("mode", Rounding)
 @pytest.mark.parametrize("bits", [4, 30, 40])
 def test_scaling_is_exact_however_wide_the_product(mode, bits):
     rng = np.random.default_rng(3)
@@ -152,4 +157,4 @@ def test_scaling_is_exact_however_wide_the_product(mode, bits):
     shifts = rng.integers(max(0, bits - 20), 64, 300)
     triples = zip(values.tolist(), multipliers.tolist(), shifts.tolist(), strict=True)
     expected = [rounded(value * multiplier, shift, mode) for value, multiplier, shift in triples]
-    assert output.rescale(values, multipliers, shifts, mode).tolist() == expected
+    assert rescale(values, multipliers, shifts, mode).tolist() == expected

@@ -157,7 +157,7 @@ def test_layers_that_stay_for_one_step_are_within_it(velas, kind):
     """The bound in their reason, and in the manual."""
     worst = 0
     for graph in layers_of(kind, "int16"):
-        if "1 step" in (support.objection(graph.layers[0]) or ""):
+        if "1 step" in (support.objection(graph.layers[0], velas[0].settings.npu) or ""):
             worst = max(worst, npu_boards.steps_off(Subgraph(graph.layers), velas[0]))
         if worst and len(cores.seeds(1)) == 1:
             break

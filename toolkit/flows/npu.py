@@ -43,7 +43,7 @@ def npu_options(options: Options, board: Board | None) -> NpuOptions | None:
         memory_mode=chosen.get("memory_mode"),
         vela_config=None if config is None else Path(config),
         driver=options.npu.npu_driver or "own",
-        simulator=None if npu.family == "u85" else EthosU,
+        simulator=EthosU,
     )
 
 

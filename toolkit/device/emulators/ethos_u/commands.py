@@ -5,7 +5,7 @@ Names are Arm's, less the NPU_SET_ or NPU_OP_.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tinykiln.device.emulators.ethos_u.faults import Fault
@@ -14,58 +14,40 @@ PAYLOAD = 0x4000
 ANY = 0xFFFF
 
 
-def _numbered(first: int, prefix: str, names: str) -> dict[int, str]:
+def numbered(first: int, prefix: str, names: str) -> dict[int, str]:
     return {first + n: prefix + name for n, name in enumerate(names.split()) if name != "-"}
 
 
 _PLACE = "BASE0 BASE1 BASE2 BASE3 STRIDE_X STRIDE_Y STRIDE_C"
 _TILES = "WIDTH0_M1 HEIGHT0_M1 HEIGHT1_M1"
-OPERATIONS = {
-    **_numbered(0x000, "", "STOP IRQ CONV DEPTHWISE - POOL ELEMENTWISE"),
-    **_numbered(0x010, "", "DMA_START DMA_WAIT KERNEL_WAIT PMU_MASK"),
+SHARED_OPERATIONS = {
+    **numbered(0x000, "", "STOP IRQ CONV DEPTHWISE - POOL ELEMENTWISE"),
+    **numbered(0x010, "", "DMA_START DMA_WAIT KERNEL_WAIT PMU_MASK"),
 }
-REGISTERS = {
-    **_numbered(0x100, "IFM_", "PAD_TOP PAD_LEFT PAD_RIGHT PAD_BOTTOM DEPTH_M1 PRECISION - UPSCALE"),
-    **_numbered(0x109, "IFM_", f"ZERO_POINT {_TILES} IB_END - REGION"),
-    **_numbered(0x111, "OFM_", "WIDTH_M1 HEIGHT_M1 DEPTH_M1 PRECISION"),
-    **_numbered(0x115, "OFM_", f"BLK_WIDTH_M1 BLK_HEIGHT_M1 BLK_DEPTH_M1 ZERO_POINT - {_TILES} - - REGION"),
-    **_numbered(0x120, "", "KERNEL_WIDTH_M1 KERNEL_HEIGHT_M1 KERNEL_STRIDE PARALLEL_MODE ACC_FORMAT"),
-    **_numbered(0x125, "", "ACTIVATION ACTIVATION_MIN ACTIVATION_MAX WEIGHT_REGION SCALE_REGION"),
-    **_numbered(0x12D, "", "AB_START - BLOCKDEP DMA0_SRC_REGION DMA0_DST_REGION DMA0_SIZE0 DMA0_SIZE1"),
-    **_numbered(0x180, "IFM2_", f"BROADCAST SCALAR - - - PRECISION - - - ZERO_POINT {_TILES}"),
-    **_numbered(0x18D, "IFM2_", "IB_START - REGION"),
-    **_numbered(PAYLOAD | 0x00, "IFM_", _PLACE),
-    **_numbered(PAYLOAD | 0x10, "OFM_", _PLACE),
-    **_numbered(PAYLOAD | 0x20, "", "WEIGHT_BASE WEIGHT_LENGTH SCALE_BASE SCALE_LENGTH"),
-    **_numbered(PAYLOAD | 0x24, "", "OFM_SCALE OPA_SCALE OPB_SCALE"),
-    **_numbered(PAYLOAD | 0x30, "DMA0_", "SRC DST LEN SKIP0 SKIP1"),
-    **_numbered(PAYLOAD | 0x80, "IFM2_", _PLACE),
-    **_numbered(PAYLOAD | 0x90, "", "WEIGHT1_BASE WEIGHT1_LENGTH SCALE1_BASE SCALE1_LENGTH"),
+SHARED_REGISTERS = {
+    **numbered(0x100, "IFM_", "PAD_TOP PAD_LEFT PAD_RIGHT PAD_BOTTOM DEPTH_M1 PRECISION - UPSCALE"),
+    **numbered(0x109, "IFM_", f"ZERO_POINT {_TILES} - - REGION"),
+    **numbered(0x111, "OFM_", "WIDTH_M1 HEIGHT_M1 DEPTH_M1 PRECISION"),
+    **numbered(0x115, "OFM_", f"BLK_WIDTH_M1 BLK_HEIGHT_M1 BLK_DEPTH_M1 ZERO_POINT - {_TILES} - - REGION"),
+    **numbered(0x120, "", "KERNEL_WIDTH_M1 KERNEL_HEIGHT_M1 KERNEL_STRIDE - ACC_FORMAT"),
+    **numbered(0x125, "", "ACTIVATION ACTIVATION_MIN ACTIVATION_MAX WEIGHT_REGION SCALE_REGION"),
+    **numbered(0x12F, "", "BLOCKDEP DMA0_SRC_REGION DMA0_DST_REGION DMA0_SIZE0 DMA0_SIZE1"),
+    **numbered(0x180, "IFM2_", f"BROADCAST - - - - PRECISION - - - ZERO_POINT {_TILES} - - REGION"),
+    **numbered(PAYLOAD | 0x00, "IFM_", _PLACE),
+    **numbered(PAYLOAD | 0x10, "OFM_", _PLACE),
+    **numbered(PAYLOAD | 0x20, "", "WEIGHT_BASE WEIGHT_LENGTH SCALE_BASE SCALE_LENGTH OFM_SCALE"),
+    **numbered(PAYLOAD | 0x30, "DMA0_", "SRC DST LEN"),
+    **numbered(PAYLOAD | 0x80, "IFM2_", _PLACE),
+    **numbered(PAYLOAD | 0x90, "WEIGHT1_", "BASE LENGTH"),
 }
-PARAMETER_BITS = {
-    "CONV": 0,
+SHARED_BITS = {
     "DEPTHWISE": 0,
     "DMA_START": 0,
-    "DMA_WAIT": 0xF,
-    "KERNEL_WAIT": 3,
     "PMU_MASK": 1,
-    "IFM_PRECISION": 0xC34D,
-    "IFM2_PRECISION": 0x004D,
-    "OFM_PRECISION": 0xC147,
-    "IFM2_BROADCAST": 0x00C7,
     "KERNEL_STRIDE": 0x025F,
-    "PARALLEL_MODE": 1,
-    "BLOCKDEP": 3,
-    "OFM_SCALE": 0x3F,
-    "OPA_SCALE": 0x3F,
-    "OPB_SCALE": 0,
     **dict.fromkeys(["IFM_PAD_TOP", "IFM_PAD_LEFT"], 0x7F),
     **dict.fromkeys(["IFM_PAD_RIGHT", "IFM_PAD_BOTTOM"], 0xFF),
-    **dict.fromkeys(["IFM_IB_END", "IFM2_IB_START", "AB_START", "OFM_BLK_WIDTH_M1"], 0x3F),
-    "OFM_BLK_HEIGHT_M1": 0x1F,
-    "OFM_BLK_DEPTH_M1": 0x7F,
 }
-"""The bits that have a meaning here, where that is not all sixteen."""
 
 
 class Registers(dict[str, int]):
@@ -81,9 +63,12 @@ class Registers(dict[str, int]):
         sign = 1 << bits - 1
         return (self[name] + sign) % (2 * sign) - sign
 
+    def field(self, name: str, first: int, bits: int) -> int:
+        return self[name] >> first & (1 << bits) - 1
+
     def scale(self, name: str) -> tuple[int, int]:
         """The multiplier and the shift."""
-        return self[name] & 0xFFFF_FFFF, self[name] >> 32
+        return self[name] & 0xFFFF_FFFF, self.field(name, 32, 6)
 
 
 class NpuCommand(NamedTuple):
@@ -93,17 +78,23 @@ class NpuCommand(NamedTuple):
     """The offset of the next command."""
 
 
-def decode(stream: bytes) -> Iterator[NpuCommand]:
-    words = enumerate(struct.iter_unpack("<HH", stream), 1)
-    for count, (code, value) in words:
-        name = REGISTERS.get(code) or OPERATIONS.get(code)
-        if name is None:
-            raise Fault(f"{code:#06x} is not a command")
-        if value & ~PARAMETER_BITS.get(name, ANY):
-            raise Fault(f"{name} with the parameter {value:#06x} is not modelled")
-        if code & PAYLOAD:
-            if (payload := next(words, None)) is None:
-                raise Fault(f"the stream ends inside {name}")
-            count, (low, high) = payload
-            value = value << 32 | high << 16 | low
-        yield NpuCommand(name, value, 4 * count)
+class CommandSet(NamedTuple):
+    operations: Mapping[int, str]
+    registers: Mapping[int, str]
+    parameter_bits: Mapping[str, int]
+    """The bits that have a meaning here, where that is not all sixteen."""
+
+    def decode(self, stream: bytes) -> Iterator[NpuCommand]:
+        words = enumerate(struct.iter_unpack("<HH", stream), 1)
+        for count, (code, value) in words:
+            name = self.registers.get(code) or self.operations.get(code)
+            if name is None:
+                raise Fault(f"{code:#06x} is not a command")
+            if value & ~self.parameter_bits.get(name, ANY):
+                raise Fault(f"{name} with the parameter {value:#06x} is not modelled")
+            if code & PAYLOAD:
+                if (payload := next(words, None)) is None:
+                    raise Fault(f"the stream ends inside {name}")
+                count, (low, high) = payload
+                value = value << 32 | high << 16 | low
+            yield NpuCommand(name, value, 4 * count)

@@ -1,4 +1,4 @@
-"""What stops a stream. Each kind raises its own bit of the STATUS register."""
+"""What stops a stream. Each kind raises its own bit of the STATUS register, if the NPU has one."""
 
 
 class Fault(Exception):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,18 @@ Shape = tuple[int, int, int]
 
 MAX_ELEMENTS = 1 << 24
 BRICK = 16
-_TYPES = {(0, 0): "u1", (0, 1): "i1", (1, 0): "<u2", (1, 1): "<i2", (2, 1): "<i4"}
 
 
 def output_shape(registers: Registers) -> Shape:
     shape = registers.count("OFM_HEIGHT"), registers.count("OFM_WIDTH"), registers.count("OFM_DEPTH")
     require_at_most(math.prod(shape), MAX_ELEMENTS, "elements of OFM")
     return shape
+
+
+def broadcast_from(shape: Shape, axes: int) -> Shape:
+    """The shape of an operand that is repeated along the axes whose bits are set."""
+    height, width, depth = (1 if axes >> axis & 1 else size for axis, size in enumerate(shape))
+    return height, width, depth
 
 
 class _Piece(NamedTuple):
@@ -41,13 +46,16 @@ class _Piece(NamedTuple):
 
 
 class FeatureMap:
+    TYPES: ClassVar = {(0, 0): "u1", (0, 1): "i1", (1, 0): "<u2", (1, 1): "<i2", (2, 1): "<i4"}
+    """By the log2 of their size, and their sign."""
+
     def __init__(self, name: str, registers: Registers, memory: NpuMemory) -> None:
         self._name, self._registers, self._memory = name, registers, memory
         precision = registers[f"{name}_PRECISION"]
         kind = precision >> (1 if name == "OFM" else 2) & 3, precision & 1
-        if kind not in _TYPES:
+        if kind not in self.TYPES:
             raise Fault(f"{name}_PRECISION {precision:#06x} names no element type")
-        self.dtype: np.dtype[Any] = np.dtype(_TYPES[kind])
+        self.dtype: np.dtype[Any] = np.dtype(self.TYPES[kind])
         self.bits = 8 * self.dtype.itemsize
         self._in_bricks = bool(precision & 0x40)
 

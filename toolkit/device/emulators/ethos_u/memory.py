@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tinykiln.device.emulators.ethos_u.faults import BusFault, Fault, require_at_most
-from tinykiln.device.emulators.ethos_u.variants import NpuVariant
+from tinykiln.device.emulators.ethos_u.variants import TABLE_BYTES, U55, NpuVariant
 
 MAX_TRANSFER = 1 << 27
-TABLE_BYTES = 2048
-"""Tables take the end of the NPU's own memory, SHRAM."""
 
 
 class BusError(Exception):
@@ -42,17 +40,17 @@ class NpuMemory:
     def write(self, region: int, offset: int, data: bytes) -> None:
         address = self._base(region) + offset
         self._check(address, len(data), f"region {region}")
-        if not self.variant.is_u65 and self._ports >> 2 * region & 2:
+        if self.variant.product == U55 and self._ports >> 2 * region & 2:
             raise BusFault(f"cannot write region {region}: it is on AXI1, which only reads on an Ethos-U55")
         try:
             self._bus.write(address, data)
         except BusError as error:
             raise BusFault(f"cannot write {len(data):,} bytes of region {region} at {address:#x}") from error
 
-    def load_table(self, shram_address: int, data: bytes) -> None:
-        start = shram_address - (self.variant.shram_kib * 1024 - TABLE_BYTES)
+    def load_table(self, address: int, data: bytes) -> None:
+        start = address - self.variant.tables_address
         if not 0 <= start <= TABLE_BYTES - len(data):
-            raise Fault(f"{len(data):,} bytes at {shram_address:#x} of SHRAM are outside its tables")
+            raise Fault(f"{len(data):,} bytes at {address:#x} of the NPU's own memory are outside its tables")
         self._tables[start : start + len(data)] = data
         self._loaded[start : start + len(data)] = b"\1" * len(data)
 

@@ -1,48 +1,22 @@
 """The registers that a driver sees, and the loop that runs a stream."""
 
-from tinykiln.device.emulators.ethos_u.commands import OPERATIONS, NpuCommand, Registers, decode
-from tinykiln.device.emulators.ethos_u.elementwise import elementwise
-from tinykiln.device.emulators.ethos_u.faults import BusFault, Fault, require_at_most
+from tinykiln.device.emulators.ethos_u.commands import Registers
+from tinykiln.device.emulators.ethos_u.faults import BusFault, Fault, WeightFault, require_at_most
 from tinykiln.device.emulators.ethos_u.memory import Bus, NpuMemory
-from tinykiln.device.emulators.ethos_u.variants import VARIANTS
-from tinykiln.device.emulators.ethos_u.windows import convolve, pool
+from tinykiln.device.emulators.ethos_u.u55.engine import U55Engine
+from tinykiln.device.emulators.ethos_u.u85.engine import U85Engine
+from tinykiln.device.emulators.ethos_u.variants import U85, VARIANTS
 
 ID, STATUS, CMD, RESET, QBASE, _, QREAD, QCONFIG, QSIZE, PROT, CONFIG, LOCK = range(0, 0x30, 4)
 REGIONCFG, AXI_LIMITS, BASES = 0x3C, range(0x40, 0x50, 4), range(0x80, 0xC0, 8)
+POWER_CTRL, AXI_SRAM, AXI_EXT = 0x38, 0x50, 0x54
+"""A U85's. It has its four MEM_ATTR registers in place of the AXI limits, and no LOCK."""
 _ADDRESSES = (QBASE, *BASES)
-_STORED = (QCONFIG, QSIZE, LOCK, REGIONCFG, *AXI_LIMITS, *_ADDRESSES, *(low + 4 for low in _ADDRESSES))
+_STORED = (QCONFIG, QSIZE, REGIONCFG, *AXI_LIMITS, *_ADDRESSES, *(low + 4 for low in _ADDRESSES))
 
 IRQ_RAISED, RESETTING, END_REACHED, FAULTS = 1 << 1, 1 << 3, 1 << 5, 0x194
 START, CLEAR_IRQ, GATING, IRQ_HISTORY = 1 << 0, 1 << 1, 0xC, 0xFFFF_0000
-INTERNAL = 1 << 8
 MAX_STREAM = 1 << 24
-_OPERATION_NAMES = frozenset(OPERATIONS.values())
-
-
-def _copy(registers: Registers, memory: NpuMemory) -> None:
-    source, target = registers["DMA0_SRC_REGION"], registers["DMA0_DST_REGION"]
-    if source >= INTERNAL or target >= 2 * INTERNAL:
-        raise Fault("a DMA from SHRAM, or with strides, is not modelled")
-    data = memory.read(source, registers["DMA0_SRC"], registers["DMA0_LEN"])
-    if target < INTERNAL:
-        memory.write(target, registers["DMA0_DST"], data)
-    elif target == INTERNAL | 3:
-        memory.load_table(registers["DMA0_DST"], data)
-    else:
-        raise Fault("a DMA to the SHRAM of only some cores is not modelled")
-
-
-def _execute(command: NpuCommand, registers: Registers, memory: NpuMemory) -> None:
-    """Each operation ends before the next begins, which leaves the waits nothing to do."""
-    match command.name:
-        case "CONV" | "DEPTHWISE":
-            convolve(registers, memory, is_depthwise=command.name == "DEPTHWISE")
-        case "POOL":
-            pool(registers, memory, command.value)
-        case "ELEMENTWISE":
-            elementwise(registers, memory, command.value)
-        case "DMA_START":
-            _copy(registers, memory)
 
 
 class EthosU:
@@ -52,6 +26,8 @@ class EthosU:
         if name not in VARIANTS:
             raise ValueError(f"{name} is not modelled; the choices are {', '.join(VARIANTS)}")
         self._variant, self._bus = VARIANTS[name], bus
+        self._is_u85 = self._variant.product == U85
+        self._stored = (*_STORED, *((POWER_CTRL, AXI_SRAM, AXI_EXT) if self._is_u85 else (LOCK,)))
         self.fault: str | None = None
         """The reason for the last fault. It outlasts the reset that follows, up to the next start."""
         self._reset(0)
@@ -84,13 +60,13 @@ class EthosU:
             words[STATUS] &= ~(value & (CLEAR_IRQ | IRQ_HISTORY))
             if value & START and not words[STATUS] & FAULTS:
                 self._start()
-        elif offset in _STORED:
+        elif offset in self._stored:
             words[offset] = value
             if offset in (QBASE, QSIZE):
                 words[STATUS] &= ~END_REACHED
 
     def _reset(self, protection: int) -> None:
-        self._words = dict.fromkeys((STATUS, QREAD, *_STORED), 0)
+        self._words = dict.fromkeys((STATUS, QREAD, *self._stored), 0)
         self._words |= {ID: self._variant.id, CONFIG: self._variant.config, CMD: GATING}
         self._words |= {RESET: protection, PROT: protection}
 
@@ -99,7 +75,8 @@ class EthosU:
 
     def _stop(self, fault: Fault, place: str = "") -> None:
         self.fault = f"{fault}{place}"
-        self._words[STATUS] |= fault.status | IRQ_RAISED
+        has_no_bit = self._is_u85 and isinstance(fault, WeightFault)
+        self._words[STATUS] |= (Fault.status if has_no_bit else fault.status) | IRQ_RAISED
 
     def _start(self) -> None:
         words, self.fault = self._words, None
@@ -119,11 +96,14 @@ class EthosU:
         if address % 16 or size % 4:
             raise BusFault(f"a command stream of {size:,} bytes at {address:#x} is not aligned")
         require_at_most(size, MAX_STREAM, "bytes of commands")
-        for command in decode(memory.fetch(address, size, "commands")):
+        engine = (U85Engine if self._is_u85 else U55Engine)(registers, memory)
+        operations = frozenset(engine.commands.operations.values())
+        for command in engine.commands.decode(memory.fetch(address, size, "commands")):
             if command.name in ("STOP", "IRQ"):
                 words[STATUS] |= command.value << 16 | IRQ_RAISED
-            elif command.name in _OPERATION_NAMES:
-                _execute(command, registers, memory)
+            elif command.name in operations:
+                # Each operation ends before the next begins, which leaves the waits nothing to do.
+                engine.execute(command)
             else:
                 registers[command.name] = command.value
             if command.name == "STOP" and command.end < size:

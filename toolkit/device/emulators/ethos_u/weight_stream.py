@@ -126,6 +126,8 @@ def _palette(bits: _Bits, has_zero_runs: bool) -> _Palette:
 
 def decompress(data: bytes, count: int) -> NDArray[np.int16]:
     """The weights, of which there must be exactly `count`."""
+    if len(data) > 4 * count + 256:
+        raise WeightFault(f"{len(data):,} bytes are too many for {count:,} compressed weights")
     bits, result, filled = _Bits(data), np.zeros(count, np.int16), 0
     palette = None
     while bits.position < bits.size:

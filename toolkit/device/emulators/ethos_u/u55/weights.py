@@ -9,33 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinykiln.device.emulators.ethos_u.commands import Registers
-from tinykiln.device.emulators.ethos_u.faults import Fault, WeightFault, require_at_most
+from tinykiln.device.emulators.ethos_u.faults import Fault, require_at_most
 from tinykiln.device.emulators.ethos_u.feature_map import MAX_ELEMENTS, Values
+from tinykiln.device.emulators.ethos_u.kernel import (
+    KernelGeometry,
+    read_records,
+    read_stream,
+    require_zero_padding,
+    round_up,
+    spans,
+)
 from tinykiln.device.emulators.ethos_u.memory import NpuMemory
 from tinykiln.device.emulators.ethos_u.weight_stream import decompress
 
 INPUT_GROUP = 8
-SUB_KERNEL = 8
 _RECORD = np.dtype([("bias", "<u4"), ("bias_top", "i1"), ("multiplier", "<u4"), ("shift", "u1")])
-
-
-class KernelGeometry(NamedTuple):
-    height: int
-    width: int
-    inputs: int
-    """1 for a depthwise kernel."""
-    dilation: tuple[int, int]
-    is_depthwise: bool
-    is_part_kernel: bool
-    input_bits: int
-
-
-def _round_up(count: int, step: int) -> int:
-    return count + -count % step
-
-
-def _spans(count: int, step: int) -> list[range]:
-    return [range(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 class _Order(NamedTuple):
@@ -52,23 +40,23 @@ class _Order(NamedTuple):
         if kernel.is_depthwise:
             return [(range(1), 1)]
         if kernel.is_part_kernel:
-            return [(block, _round_up(len(block), INPUT_GROUP)) for block in _spans(kernel.inputs, 16)]
+            return [(block, round_up(len(block), INPUT_GROUP)) for block in spans(kernel.inputs, 16)]
         depth = 32 if kernel.input_bits == 8 else 16
-        return [(block, depth) for block in _spans(kernel.inputs, depth)]
+        return [(block, depth) for block in spans(kernel.inputs, depth)]
 
     def sub_kernels(self) -> list[tuple[range, range, int]]:
         """The rows and columns of each, and how many positions are stored."""
         kernel = self.kernel
         step = 4 if kernel.is_depthwise else 32 // kernel.input_bits if kernel.is_part_kernel else 1
         return [
-            (rows, columns, _round_up(len(rows) * len(columns), step))
-            for rows in _spans(kernel.height, SUB_KERNEL // kernel.dilation[0])
-            for columns in _spans(kernel.width, SUB_KERNEL // kernel.dilation[1])
+            (rows, columns, round_up(len(rows) * len(columns), step))
+            for rows in kernel.row_spans()
+            for columns in kernel.column_spans()
         ]
 
     def output_blocks(self) -> list[tuple[range, int]]:
-        blocks = _spans(self.outputs, self.block_depth)
-        return [(block, _round_up(len(block), self.output_group)) for block in blocks]
+        blocks = spans(self.outputs, self.block_depth)
+        return [(block, round_up(len(block), self.output_group)) for block in blocks]
 
 
 @lru_cache(maxsize=2048)
@@ -79,8 +67,6 @@ def _unpack(data: bytes, order: _Order) -> NDArray[np.int16]:
     for level in levels:
         count *= sum(part[-1] for part in level)
     require_at_most(count, MAX_ELEMENTS, "weights")
-    if len(data) > 4 * count + 256:
-        raise WeightFault(f"{len(data):,} bytes are too many for {count:,} compressed weights")
     stream, start = decompress(data, count), 0
     weights = np.zeros((kernel.height, kernel.width, kernel.inputs, order.outputs), np.int16)
     for (outputs, wide), (inputs, deep), (rows, columns, positions) in product(*levels):
@@ -94,35 +80,30 @@ def _unpack(data: bytes, order: _Order) -> NDArray[np.int16]:
         used = block.reshape(positions, deep, wide)[: len(rows) * len(columns), : len(inputs), : len(outputs)]
         place = weights[tuple(slice(span.start, span.stop) for span in (rows, columns, inputs, outputs))]
         place[...] = used.reshape(place.shape)
-    if np.count_nonzero(weights) != np.count_nonzero(stream):
-        raise WeightFault("the padding of the weights is not zero")
+    require_zero_padding(weights, stream)
     return weights
 
 
-def _cores(registers: Registers, memory: NpuMemory, depth: int) -> Iterator[tuple[str, slice]]:
-    """The suffix of each working core's registers, and its output channels."""
+def _cores(registers: Registers, memory: NpuMemory, depth: int) -> Iterator[tuple[int, slice]]:
+    """Each working core, and its output channels."""
     cores = registers.get("PARALLEL_MODE", 0) + 1
     if cores > memory.variant.cores:
         raise Fault("PARALLEL_MODE asks for two cores, and this NPU has one")
     for core in range(min(cores, depth)):
-        yield "1" * core, slice(core, None, cores)
+        yield core, slice(core, None, cores)
 
 
 def read_weights(
     registers: Registers, memory: NpuMemory, kernel: KernelGeometry, depth: int
 ) -> NDArray[np.float64]:
     """By row, column, input channel and output channel."""
-    require_at_most(kernel.height * kernel.width * kernel.inputs * depth, MAX_ELEMENTS, "weights")
     weights = np.empty((kernel.height, kernel.width, kernel.inputs, depth))
     for core, channels in _cores(registers, memory, depth):
         block_depth = len(range(registers.count("OFM_BLK_DEPTH"))[channels])
         if not block_depth:
             raise Fault("a block of one channel cannot be shared by two cores")
-        base, length = registers[f"WEIGHT{core}_BASE"], registers[f"WEIGHT{core}_LENGTH"]
-        if base % 16 or length % 16:
-            raise Fault("the weights' address or length is no multiple of 16")
         order = _Order(kernel, len(range(depth)[channels]), block_depth, memory.variant.output_group)
-        weights[..., channels] = _unpack(memory.read(registers["WEIGHT_REGION"], base, length), order)
+        weights[..., channels] = _unpack(read_stream(registers, memory, core), order)
     return weights
 
 
@@ -130,12 +111,6 @@ def read_scales(registers: Registers, memory: NpuMemory, depth: int) -> tuple[Va
     """The bias, multiplier and shift of each output channel."""
     records = np.empty(depth, _RECORD)
     for core, channels in _cores(registers, memory, depth):
-        size, length = records[channels].nbytes, registers[f"SCALE{core}_LENGTH"]
-        if length < size:
-            raise Fault(f"the scales have {length:,} bytes, and the channels take {size:,}")
-        data = memory.read(registers["SCALE_REGION"], registers[f"SCALE{core}_BASE"], length)
-        records[channels] = np.frombuffer(data[:size], _RECORD)
+        records[channels] = read_records(registers, memory, core, len(records[channels]), _RECORD)
     bias, bias_top, multiplier, shift = (records[name].astype(np.int64) for name in _RECORD.names or ())
-    if shift.max() > 63:
-        raise Fault("a channel's shift has more than 6 bits")
     return bias + (bias_top << 32), multiplier, shift

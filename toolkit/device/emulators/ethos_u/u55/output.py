@@ -2,39 +2,28 @@
 
 import numpy as np
 
+from tinykiln.device.emulators.ethos_u.arithmetic import Rounding, interpolated_int16, rescale
 from tinykiln.device.emulators.ethos_u.commands import Registers
 from tinykiln.device.emulators.ethos_u.faults import Fault
 from tinykiln.device.emulators.ethos_u.feature_map import FeatureMap, Values
 from tinykiln.device.emulators.ethos_u.memory import NpuMemory
 
-DOUBLE, TRUNCATE, NATURAL = range(3)
 GLOBAL_SCALE = 1 << 8
 TANH, SIGMOID, FIRST_TABLE, TABLES = 3, 4, 16, 8
 _FORCED_RANGES = {2: "u1", 3: "i1", 5: "<i2"}
 
 
-def rescale(values: Values, multiplier: Values | int, shift: Values | int, rounding: int) -> Values:
-    """Double rounding rounds at bit 31 first, as a high multiplication and then a shift would."""
-    largest = max(int(values.max()), -int(values.min())) * int(np.max(multiplier))
-    is_wide = largest >= 3 << 61
-    product = (values.astype(object) if is_wide else values) * multiplier
-    if rounding == TRUNCATE:
-        result = np.sign(product) * (abs(product) >> shift)
-    elif rounding in (DOUBLE, NATURAL):
-        if rounding == DOUBLE and np.max(shift) > 31:
-            product = product + np.where(product < 0, -(1 << 30), 1 << 30) * (shift > 31)
-        rounds = np.minimum(shift, 1)
-        result = (product >> shift - rounds) + rounds >> rounds
-    else:
-        raise Fault(f"rounding mode {rounding} is reserved")
-    return np.asarray(result.clip(-(1 << 62), 1 << 62) if is_wide else result, np.int64)
+def rounding_of(registers: Registers, precision: str) -> Rounding:
+    if (mode := registers[precision] >> 14) == 3:
+        raise Fault(f"rounding mode {mode} is reserved")
+    return (Rounding.DOUBLE, Rounding.TRUNCATE, Rounding.NATURAL)[mode]
 
 
 class OutputStage:
     def __init__(self, registers: Registers, memory: NpuMemory) -> None:
         self._registers, self._memory = registers, memory
         self._map = FeatureMap("OFM", registers, memory)
-        self.rounding = registers["OFM_PRECISION"] >> 14
+        self.rounding = rounding_of(registers, "OFM_PRECISION")
         self.has_global_scale = bool(registers["OFM_PRECISION"] & GLOBAL_SCALE)
 
     def scaled(self, values: Values, *, shift_only: bool = False) -> Values:
@@ -79,8 +68,5 @@ class OutputStage:
             entries = np.frombuffer(self._memory.table(table, 32 * self._map.bits), self._map.dtype)
             return entries[index].astype(np.int64)
         if index_bits == 16 and self._map.dtype == "<i2":
-            # Each of 512 entries is a value, and its rise over the next 128 inputs.
-            pairs = np.frombuffer(self._memory.table(table, 2048), "<i2").reshape(512, 2).astype(np.int64)
-            interpolated: Values = pairs[index >> 7, 0] + (pairs[index >> 7, 1] * (index & 127) + 64 >> 7)
-            return interpolated.clip(-(1 << 15), (1 << 15) - 1)
+            return interpolated_int16(self._memory.table(table, 2048), index)
         raise Fault(f"a table from {index_bits} bits to {self._map.dtype.name} is not modelled")

@@ -5,11 +5,18 @@ Of OFM_SCALE, 32-bit operands get only the shift.
 
 import numpy as np
 
+from tinykiln.device.emulators.ethos_u.arithmetic import leading_zeros, rescale, shift_counts
 from tinykiln.device.emulators.ethos_u.commands import Registers
 from tinykiln.device.emulators.ethos_u.faults import Fault
-from tinykiln.device.emulators.ethos_u.feature_map import FeatureMap, Shape, Values, output_shape
+from tinykiln.device.emulators.ethos_u.feature_map import (
+    FeatureMap,
+    Shape,
+    Values,
+    broadcast_from,
+    output_shape,
+)
 from tinykiln.device.emulators.ethos_u.memory import NpuMemory
-from tinykiln.device.emulators.ethos_u.output import OutputStage, rescale
+from tinykiln.device.emulators.ethos_u.u55.output import OutputStage, rounding_of
 
 MUL, ADD, SUB, MIN, MAX, LRELU, ABS, CLZ, SHR, SHL = range(10)
 SWAPPED, SCALAR = 1 << 6, 1 << 7
@@ -21,12 +28,11 @@ def _second_operand(registers: Registers, memory: NpuMemory, shape: Shape) -> Va
     source, broadcast = FeatureMap("IFM2", registers, memory), registers["IFM2_BROADCAST"]
     if broadcast & SCALAR:
         return np.full((1, 1, 1), source.number("IFM2_SCALAR") - source.zero_point, np.int64)
-    height, width, depth = (1 if broadcast >> axis & 1 else size for axis, size in enumerate(shape))
-    return source.read((height, width, depth))
+    return source.read(broadcast_from(shape, broadcast))
 
 
 def _at_one_scale(a: Values, b: Values, bits: int, registers: Registers) -> tuple[Values, Values]:
-    mode, rounding = registers["IFM_PRECISION"] >> 8 & 3, registers["IFM_PRECISION"] >> 14
+    mode, rounding = registers["IFM_PRECISION"] >> 8 & 3, rounding_of(registers, "IFM_PRECISION")
     multiplier, shift = registers.scale("OPA_SCALE")
     if mode == 0:
         if bits == 32:
@@ -36,8 +42,8 @@ def _at_one_scale(a: Values, b: Values, bits: int, registers: Registers) -> tupl
         raise Fault(f"operand scaling mode {mode} is not modelled for {bits}-bit values")
     room = _HEADROOM[bits]
     if mode == 1:
-        return rescale(a << room, multiplier, shift + room, rounding), b << room - 1
-    return a << room - 1, rescale(b << room, multiplier, shift + room, rounding)
+        return rescale(a, multiplier, shift, rounding, room), b << room - 1
+    return a << room - 1, rescale(b, multiplier, shift, rounding, room)
 
 
 def _unary(mode: int, x: Values, bits: int, output: OutputStage) -> Values:
@@ -45,7 +51,7 @@ def _unary(mode: int, x: Values, bits: int, output: OutputStage) -> Values:
         return np.where(x < 0, output.scaled(x, shift_only=bits == 32), x)
     if mode == ABS:
         return output.scaled(abs(x), shift_only=bits == 32)
-    return np.where(x < 0, 0, 32 - np.frexp(x)[1]).astype(np.int64)
+    return leading_zeros(x)
 
 
 def _binary(mode: int, a: Values, b: Values, bits: int, registers: Registers, output: OutputStage) -> Values:
@@ -57,8 +63,7 @@ def _binary(mode: int, a: Values, b: Values, bits: int, registers: Registers, ou
     output.require_no_scale()
     if mode in (MIN, MAX):
         return np.minimum(a, b) if mode == MIN else np.maximum(a, b)
-    if b.min() < 0 or b.max() > (63 if mode == SHR else 31):
-        raise Fault(f"a shift by {b.min() if b.min() < 0 else b.max()} bits is not modelled")
+    b = shift_counts(b, 63 if mode == SHR else 31)
     return rescale(a, 1, b, output.rounding) if mode == SHR else a << b
 
 

@@ -1,0 +1,1 @@
+"""The commands of the Ethos-U85, and what they do."""
