@@ -20,6 +20,8 @@ from tinykiln.quantize.traces import (
     batch_size,
     in_batches,
     over_steps,
+    picks,
+    same_picks,
     trace_size,
 )
 from tinykiln.quantize.values import meant, stored
@@ -101,6 +103,7 @@ class ActivationCache:
         """Another model's trace of the same samples."""
         inputs = zip(self.graph.inputs, other.graph.inputs, strict=True)
         given = {theirs: stored(trace.values[ours], theirs.type) for ours, theirs in inputs}
+        given |= same_picks(trace.values, self.graph, other.graph)
         return other.play(given, self._runs, only_outputs=only_outputs)
 
     def error_of(self, other: Graph) -> float:
@@ -135,7 +138,7 @@ class ActivationCache:
             stale.update(
                 x for loop in self._nodes if not nodes.isdisjoint(inside(loop)) for x in loop.outputs
             )
-        return stale | downstream(self._nodes, [*changed, *stale])
+        return (stale | downstream(self._nodes, [*changed, *stale])) - set(picks(self.graph))
 
     def _error(self, outputs: Callable[[Trace], Sequence[Array]]) -> float:
         return sum(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import Top1, output_name
-from tinykiln.quantize.traces import BatchPlayer, Samples, batch_size, in_batches
+from tinykiln.quantize.traces import BatchPlayer, Samples, Values, batch_size, in_batches, same_picks
 from tinykiln.quantize.values import decibels, meant, stored
 
 MOST_LISTED_CHANGES = 200
@@ -50,13 +50,19 @@ class Measurement:
 
 def real_outputs(graph: Graph, sequence: bool = False) -> Callable[[Sequence[Array]], list[Array]]:
     """The model as a function from a batch of each input to a batch of each output, all real values."""
-    stream = BatchPlayer(graph, sequence, only_outputs=True)
+    return _RealPlayer(graph, sequence)
 
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        values = stream.play([stored(batch, x.type) for batch, x in zip(inputs, graph.inputs, strict=True)])
-        return [meant(values[x], x.type) for x in graph.outputs]
 
-    return run
+class _RealPlayer:
+    def __init__(self, graph: Graph, sequence: bool) -> None:
+        self._graph, self._player = graph, BatchPlayer(graph, sequence, only_outputs=True)
+        self.values: Values = {}
+        """Of the last batch."""
+
+    def __call__(self, inputs: Sequence[Array], known: Values | None = None) -> list[Array]:
+        given = [stored(batch, x.type) for batch, x in zip(inputs, self._graph.inputs, strict=True)]
+        self.values = self._player.play(given, known)
+        return [meant(self.values[x], x.type) for x in self._graph.outputs]
 
 
 def compare_outputs(
@@ -68,17 +74,22 @@ def compare_outputs(
     sequence: bool = False,
     classifier: Top1 | None = None,
     watch: Watch = lambda inputs, wanted, got: None,
+    score: Watch = lambda inputs, wanted, got: None,
 ) -> Measurement:
+    """`watch` and the errors take the quantized model with the float one's picks, `score` with its own."""
     sums, worst = np.zeros((len(reference.outputs), 4)), np.zeros(len(reference.outputs))
     count, chosen = 0, list[tuple[int, int]]()
-    models = [real_outputs(graph, sequence) for graph in (reference, quantized)]
+    exact, rounded, steered = (_RealPlayer(graph, sequence) for graph in (reference, quantized, quantized))
     for inputs in in_batches(samples, batch_size(reference)):
-        wanted, got = (run(inputs) for run in models)
+        wanted, got = exact(inputs), rounded(inputs)
         count += len(inputs[0])
-        watch(inputs, wanted, got)
+        score(inputs, wanted, got)
         if classifier:
             named = (map(classifier.predict, zip(*each, strict=True)) for each in (wanted, got))
             chosen += zip(*named, strict=True)
+        if known := same_picks(exact.values, reference, quantized):
+            got = steered(inputs, known)
+        watch(inputs, wanted, got)
         for index, pair in enumerate(zip(wanted, got, strict=True)):
             a, b = (np.nan_to_num(each.ravel(), posinf=0, neginf=0).astype(np.float64) for each in pair)
             sums[index] += a @ a, b @ b, a @ b, (a - b) @ (a - b)

@@ -16,6 +16,7 @@ import numpy as np
 from tinykiln import ops
 from tinykiln.graph import Array, Graph, Node, Output
 from tinykiln.graph.state import initial_value
+from tinykiln.ops.ranking import NonMaxSuppression, TopK
 from tinykiln.quantize.batches import Kernel, batched, repeated
 from tinykiln.quantize.loops import all_tensors
 
@@ -71,6 +72,20 @@ def _joined(pieces: Sequence[Array]) -> Array:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
+def picks(graph: Graph) -> list[Output]:
+    return [node.output for node in graph.layers if isinstance(node.op, TopK | NonMaxSuppression)]
+
+
+def same_picks(values: Values, graph: Graph, other: Graph) -> Values:
+    """What to give another form of a model, so that it picks the same boxes.
+
+    Near ties change places with any rounding. That would make whole rows differ, though no value is wrong.
+    """
+    ours, theirs = picks(graph), picks(other)
+    is_alike = [x.shape for x in ours] == [x.shape for x in theirs]
+    return {twin: values[x] for x, twin in zip(ours, theirs, strict=True)} if is_alike else {}
+
+
 class Runner:
     """Gives what `ops.execute` does for each sample. The graph must not change while it is in use."""
 
@@ -82,7 +97,7 @@ class Runner:
         self._tensors: dict[Graph, list[Output]] = defaultdict(list)
         for x in dict.fromkeys([*all_tensors(graph), *graph.outputs]):
             self._tensors[x.node.graph].append(x)
-        self._tensors = dict(self._tensors)
+        self._tensors, self._results = dict(self._tensors), {graph: [*graph.outputs, *picks(graph)]}
 
     def play(
         self,
@@ -99,7 +114,7 @@ class Runner:
         a reset.
         """
         graph, state = self.graph, {} if state is None else state
-        session = _Session(changes or {}, {graph: graph.outputs} if only_outputs else self._tensors)
+        session = _Session(changes or {}, self._results if only_outputs else self._tensors)
         occasions = np.arange(len(next(iter(given.values()))))
         for variable in graph.updates.keys() - state.keys():
             state[variable] = repeated(initial_value(variable), len(occasions) // runs)
@@ -222,7 +237,7 @@ class BatchPlayer:
         self._runner, self._only_outputs = Runner(graph), only_outputs
         self._state: Values | None = {} if sequence and graph.updates else None
 
-    def play(self, inputs: Sequence[Array]) -> Values:
-        given = dict(zip(self._runner.graph.inputs, inputs, strict=True))
+    def play(self, inputs: Sequence[Array], known: Values | None = None) -> Values:
+        given = dict(zip(self._runner.graph.inputs, inputs, strict=True)) | (known or {})
         runs = 1 if self._state is None else len(inputs[0])
         return self._runner.play(given, runs, state=self._state, only_outputs=self._only_outputs).values

@@ -19,9 +19,11 @@ from tinykiln.quantize.fidelity import Kept, weakest
 from tinykiln.quantize.options import HEADROOM, QuantizerSettings, Widening
 from tinykiln.quantize.parts import Anatomy
 from tinykiln.quantize.repair import inputs
+from tinykiln.quantize.repair.grids import after_grids
 from tinykiln.quantize.repair.layers import widen_layers
 from tinykiln.quantize.repair.measures import Hints, Measure, find_measures
 from tinykiln.quantize.repair.probe import Probe
+from tinykiln.quantize.values import is_real
 
 __all__ = ["Hints", "Repaired", "last_resort", "repair", "shortfall"]
 
@@ -125,6 +127,7 @@ class _Attempt:
         for measure in find_measures(self._graph, probe.outputs, hints, unlike):
             if not hints.whole_domain:
                 self._give_headroom(measure)
+        self._place_boxes()
         for position in range(len(self._graph.outputs)):
             self._part_output(position)
         self._mended = self._widening
@@ -182,6 +185,22 @@ class _Attempt:
         self._measures[measure.output] = (
             f"{name} {what}, so it is ",
             f"{room}: values far past the calibrated ones survive.{advice}",
+        )
+
+    def _place_boxes(self) -> None:
+        layers, settings = after_grids(self._graph), self.settings
+        outputs = [x for x in self._graph.outputs if x.node in layers and is_real(x)]
+        if (
+            not outputs
+            or settings.fixed_edges
+            or settings.fixed_activations
+            or settings.activations != "int8"
+        ):
+            return
+        self._widening |= Widening(float32=layers, outputs=frozenset(outputs))
+        self.repairs.append(
+            f"Output {' and '.join(repr(output_name(x)) for x in outputs)} is float32, as are the "
+            f"{_layers(layers)} that put boxes on their grid: in int8, the grid would take most of the steps."
         )
 
     def _part_output(self, position: int) -> None:

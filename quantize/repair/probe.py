@@ -10,7 +10,7 @@ from tinykiln.metrics import Top1
 from tinykiln.quantize.activation_cache import affordable, spread_over
 from tinykiln.quantize.calibrate import Calibration
 from tinykiln.quantize.fidelity import Fidelity, Kept
-from tinykiln.quantize.traces import Runner, batch_size, in_batches
+from tinykiln.quantize.traces import Runner, batch_size, in_batches, same_picks
 from tinykiln.quantize.values import meant, stored
 
 _LEAST_SAMPLES = 16
@@ -40,17 +40,21 @@ class Probe:
         runner, self._wanted = Runner(graph), []
         for batch in self._inputs:
             trace = runner.play(dict(zip(graph.inputs, batch, strict=True)), self._runs, only_outputs=True)
-            self._wanted.append([trace.values[x] for x in graph.outputs])
+            self._wanted.append(trace.values)
 
     @property
     def outputs(self) -> list[Array]:
         """The float model's, each with a row for every sample."""
-        return [np.concatenate(batches) for batches in zip(*self._wanted, strict=True)]
+        return [np.concatenate([values[x] for values in self._wanted]) for x in self._graph.outputs]
 
     def parts(self, quantized: Graph) -> list[Kept]:
         runner, fidelity = Runner(quantized), Fidelity(self._graph, self._classifier)
         for batch, wanted in zip(self._inputs, self._wanted, strict=True):
             given = {x: stored(values, x.type) for x, values in zip(quantized.inputs, batch, strict=True)}
+            given |= same_picks(wanted, self._graph, quantized)
             values = runner.play(given, self._runs, only_outputs=True).values
-            fidelity.add(wanted, [meant(values[x], x.type) for x in quantized.outputs])
+            fidelity.add(
+                [wanted[x] for x in self._graph.outputs],
+                [meant(values[x], x.type) for x in quantized.outputs],
+            )
         return fidelity.parts()

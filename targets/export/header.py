@@ -16,12 +16,16 @@ from tinykiln.targets.library import Library
 
 
 class ChainFacts(Protocol):
-    """What a library computes around its network. A detection is its last output."""
+    """What a library computes around its network. A detection, boxes or a class map come last."""
 
     @property
     def signal(self) -> object: ...
     @property
     def frames(self) -> object: ...
+    @property
+    def boxes(self) -> object: ...
+    @property
+    def class_map(self) -> object: ...
     @property
     def decision(self) -> object: ...
     @property

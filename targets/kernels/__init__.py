@@ -7,6 +7,7 @@ from tinykiln import ops
 from tinykiln.graph import Node, Op, Output
 from tinykiln.ops.attention import Attention
 from tinykiln.ops.camera import ReadFrame
+from tinykiln.ops.ranking import NonMaxSuppression, TopK
 from tinykiln.ops.ring import RingAdvance, RingWrite
 from tinykiln.ops.signed import SIGNED
 from tinykiln.ops.trees import TreeEnsemble
@@ -25,6 +26,7 @@ from tinykiln.targets.kernels.matrix.batch_matmul import batch_matmul
 from tinykiln.targets.kernels.movement import ring
 from tinykiln.targets.kernels.movement.bilinear import bilinear
 from tinykiln.targets.kernels.movement.indexing import gather, gather_nd, selection, update_slice
+from tinykiln.targets.kernels.ranking import suppression, top_k
 from tinykiln.targets.kernels.reduce.pool import pool
 from tinykiln.targets.kernels.reduce.reduction import arg_extreme, reduction, running_sum
 from tinykiln.targets.kernels.reduce.softmax import normalization
@@ -72,8 +74,10 @@ KERNELS: dict[type[Op], Sequence[Callable[[LayerSpec], Candidates]]] = {
     ops.Tile: [selection],
     Attention: [attention],
     ReadFrame: [read_frame],
+    NonMaxSuppression: [suppression],
     RingAdvance: [ring.advance],
     RingWrite: [ring.write],
+    TopK: [top_k],
     TreeEnsemble: [tree_ensemble],
     **SIGNAL_KERNELS,
 }

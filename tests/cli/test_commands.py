@@ -19,7 +19,7 @@ def bad_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cut.tflite").write_bytes(MODEL.read_bytes()[:3000])
     model = schema.ModelT.InitFromPackedBuf(MODEL.read_bytes())
-    for operator, name in zip(model.subgraphs[0].operators, ("TOPK_V2", "WHERE"), strict=False):
+    for operator, name in zip(model.subgraphs[0].operators, ("UNIQUE", "WHERE"), strict=False):
         number = getattr(schema.BuiltinOperator, name)
         operator.opcodeIndex = len(model.operatorCodes)
         model.operatorCodes.append(schema.OperatorCodeT(min(number, 127), builtinCode=number))
@@ -34,8 +34,8 @@ def bad_files(tmp_path, monkeypatch):
     [
         (["deploy", "gone.tflite"], ["gone.tflite", "No such file"]),
         (["deploy", "cut.tflite"], ["cut.tflite", "truncated"]),
-        (["deploy", "odd.tflite"], ["TOPK_V2", "WHERE"]),
-        (["compile", "odd.tflite", "--cpu", "cortex-m4", "-o", "out"], ["TOPK_V2", "WHERE"]),
+        (["deploy", "odd.tflite"], ["UNIQUE", "WHERE"]),
+        (["compile", "odd.tflite", "--cpu", "cortex-m4", "-o", "out"], ["UNIQUE", "WHERE"]),
         (["deploy", MODEL, "--board", "uno"], ["'uno'", "virtual-m4"]),
         (["deploy", MODEL, "--board", "gone.toml"], ["gone.toml"]),
         (["deploy", MODEL, "--data", "gone.npz"], ["gone.npz"]),

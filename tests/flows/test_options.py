@@ -10,6 +10,7 @@ from tinykiln import InputError
 from tinykiln.flows.options import OPTIONS, keywords, options_of
 from tinykiln.flows.options.parsers import OneOf
 from tinykiln.formats.samples.options import ChannelOrder, Colour, Resize
+from tinykiln.frontends.heads import HeadKind
 from tinykiln.quantities import parse_bytes, parse_milliseconds, parse_share
 from tinykiln.quantize.options import Activations, RangeMethod, Weights
 from tinykiln.targets.ethos_u.target import NpuDriver
@@ -73,7 +74,10 @@ def test_every_choice_offers_what_its_user_takes():
     taken = {"weights": Weights, "activations": Activations, "ranges": RangeMethod, "npu_driver": NpuDriver}
     taken |= {"resize": Resize, "colour": Colour, "channels": ChannelOrder, "optimize": Goal}
     taken |= {"input_layout": EdgeLayout, "output_layout": EdgeLayout, "float_abi": FloatAbi}
-    taken |= {"frontend_arithmetic": Literal["float", "fixed"]}
+    taken |= {
+        "frontend_arithmetic": Literal["float", "fixed"],
+        "decode": Literal[HeadKind, "class-map", "none"],
+    }
     assert offered == {name: set(get_args(kind)) for name, kind in taken.items()}
 
 

@@ -255,7 +255,7 @@ def test_a_refusal_names_the_input_to_fix(made, monkeypatch):
         (loop("next = Concat<axis = 0>(s, s)"), r"'s' changes from float32\[2\] to float32\[4\]"),
         (
             loop(READ, "n", after="mean = ReduceMean(ys)", outputs="mean"),
-            "steps of 'cycle', whose number depends",
+            "results of 'cycle', whose number depends",
         ),
         (model(f"{SIGNATURE} (y) {{ y = SequenceConstruct(x, x) }}"), "it is a list"),
     ],

@@ -14,6 +14,7 @@ from onnx import TensorProto, numpy_helper
 from support import cores, needs
 from tinykiln import ops
 from tinykiln.formats.onnx import parse
+from tinykiln.formats.onnx.layer import FILL
 from tinykiln.formats.onnx.operators import SUPPORTED
 from tinykiln.graph import Graph
 from tinykiln.passes import simplify
@@ -24,7 +25,7 @@ TYPES = {getattr(TensorProto, name) for name in ("BOOL", "INT8", "UINT8", "INT16
 BOUND_AFTER_THE_FIRST = {
     *("Conv", "ConvTranspose", "CumSum", "DequantizeLinear", "Expand", "QLinearConv", "QLinearMatMul"),
     *("QuantizeLinear", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "Trilu", "Unsqueeze"),
-    *("DFT", "STFT", "Upsample", *(name for name in SUPPORTED if name.startswith("Reduce"))),
+    *("DFT", "STFT", "TopK", "Upsample", *(name for name in SUPPORTED if name.startswith("Reduce"))),
 }
 NOISY = dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), 2e-7)
 """They expect 1.9e-7, a rounding error of their own, where the transform is 0."""
@@ -36,6 +37,8 @@ def is_bound(operator, position):
         return position in (1, 2, 3, 7)
     if operator == "Loop":
         return position == 0
+    if operator == "NonMaxSuppression":
+        return position > 1
     if operator == "Pad":
         return position in (1, 3)
     return operator in ("ConstantOfShape", "Range") or (position and operator in BOUND_AFTER_THE_FIRST)
@@ -77,7 +80,11 @@ def bound(case):
 @cache
 def imported(name):
     model, fed, expected = bound(next(case for case in cases() if case.name == name))
-    return parse(model), fed, expected
+    graph = parse(model)
+    if FILL in (notes := graph.outputs[0].annotations):
+        spare = graph.outputs[0].shape[0] - len(expected[0])
+        expected[0] = np.pad(expected[0], ((0, spare), (0, 0)), constant_values=notes[FILL])
+    return graph, fed, expected
 
 
 def assert_each_case(form):

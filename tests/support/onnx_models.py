@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from support import needs
 from tinykiln import ops
 from tinykiln.formats.onnx import parse
-from tinykiln.formats.onnx.layer import ZERO_FILLED
+from tinykiln.formats.onnx.layer import FILL, ZERO_FILLED
 
 EXPORTED = needs.CHECKOUT / "tests" / "models"
 
@@ -44,7 +44,7 @@ def assert_like_runtime(made, sample, graph=None, what=""):
     )
     for tensor, got, wanted in zip(graph.outputs, ops.execute(graph, sample), expected, strict=True):
         if ZERO_FILLED in tensor.annotations:
-            assert not got[len(wanted) :].any()
+            assert (got[len(wanted) :] == tensor.annotations.get(FILL, 0)).all()
             got = got[: len(wanted)].reshape(wanted.shape)
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5, err_msg=what, strict=True)
     return expected

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tinykiln.cores import PORTABLE
 from tinykiln.errors import InputError
+from tinykiln.flows.decoding import decoder_for
 from tinykiln.flows.options import Options
 from tinykiln.flows.options.groups import ChainArgs
 from tinykiln.formats import SampleOptions
@@ -45,17 +46,19 @@ def chain_for(options: Options, opened: OpenedModel, target: BuildOptions | None
         raise InputError("--decision none leaves no rule for the other flags to set.", "Leave one out.")
     if flagged:
         rule = rule.overridden_by(flagged) if rule else flagged
-    if not (front_end or camera or rule or asked.anomaly_score):
+    decoder = decoder_for(options, opened.graph, camera, rule, has_signal=bool(front_end))
+    if not (front_end or camera or rule or decoder or asked.anomaly_score):
         return None
     return Chain(
         front_end,
-        rule,
+        None if decoder else rule,
         rule_file=path.read_bytes() if path else None,
         uses_default_rule=not is_off,
         has_anomaly_score=asked.anomaly_score or bool(front_end and front_end.has_anomaly_score),
         labels=options.samples.labels or (),
         scores=options.samples.accuracy_output,
         camera=camera,
+        decoder=decoder,
     )
 
 

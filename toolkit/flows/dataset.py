@@ -11,13 +11,16 @@ from tinykiln.flows.quantization.evaluation import Evaluation
 from tinykiln.flows.recordings import Recording, holds_windows, open_recording
 from tinykiln.flows.tasks import Task, Trial, choose_task, task_named
 from tinykiln.flows.tasks.classify import Classify
+from tinykiln.flows.tasks.detect import Detect
 from tinykiln.flows.tasks.events import LABELLED_FIGURES
 from tinykiln.flows.tasks.gates import check_headline, check_requirements
+from tinykiln.flows.tasks.segment import Segment
 from tinykiln.formats import SampleOptions, SampleSet
 from tinykiln.formats.samples.classes import check_class_names
 from tinykiln.formats.samples.opening import checked_samples
 from tinykiln.formats.samples.values import InputNormalization, normalizations
 from tinykiln.formats.tflite.preprocessing import with_remembered
+from tinykiln.frontends.boxes import BoxDecoder
 from tinykiln.graph import Array
 from tinykiln.metrics import find_classifier
 
@@ -62,7 +65,10 @@ class Dataset:
                 f"{flag} {','.join(f'{x:g}' for x in numbers)}" for flag, numbers in given if numbers
             )
             yield f"raw values are scaled with {flags}, as when the model was quantized"
-        if self.samples and self.samples.is_labelled and self.is_scored and not self.task(self.read_for):
+        samples = self.samples if self.is_scored else None
+        if samples and (samples.has_boxes or samples.has_masks) and not self.task(self.read_for):
+            yield "the data's boxes or masks are not scored, as the outputs do not suit them; --task says why"
+        elif samples and samples.is_labelled and not self.read_for.decoder and not self.task(self.read_for):
             yield "there is no accuracy, as no output names a class; --accuracy-output says that one does"
         if self.samples and self.samples.is_audio and options.intake and options.intake.sample_rate is None:
             yield "the audio was fed as raw samples at 16,000 Hz; --sample-rate gives another rate"
@@ -100,6 +106,10 @@ def _options_for(model: Model, options: Options) -> SampleOptions:
     reading = replace(sample_options(options), intake=find_intake(model, options.samples.sample_rate))
     if reading.task is not None:
         reading = replace(reading, task=task_named(reading.task.lower()).kind)
+    elif model.decoder:
+        reading = replace(
+            reading, task=Detect.kind if isinstance(model.decoder, BoxDecoder) else Segment.kind
+        )
     elif any(each.figure in LABELLED_FIGURES for each in options.limits.require):
         reading = replace(reading, task="events")
     if camera := model.camera:
@@ -113,8 +123,8 @@ def load_dataset(model: Model, options: Options, path: Path | None) -> Dataset:
     reading, graph = _options_for(model, options), sample_graph(model)
     if reading.accuracy_output is not None:
         find_classifier(model.opened.graph, chosen=reading.accuracy_output)
-    if not (reading.task == "anomaly" or model.anomaly_output):
-        check_class_names(reading.labels, graph)
+    if not model.anomaly_output:
+        check_class_names(reading, graph)
     scaling = normalizations(model.to_compile, reading)
     data = Dataset(
         model, reading, options.samples.sequence or model.is_continuous, scaling, options.data.samples
@@ -134,5 +144,9 @@ def load_dataset(model: Model, options: Options, path: Path | None) -> Dataset:
     if options.limits.min_accuracy is not None:
         check_headline("--min-accuracy", task if path else None)
     check_requirements(options.limits.require, task)
+    if isinstance(task, Detect):
+        return replace(data, class_names=task.class_names)
+    if isinstance(model.decoder, BoxDecoder):
+        return replace(data, class_names=model.decoder.names)
     names = names or (task.class_names if isinstance(task, Classify) else None)
     return replace(data, class_names=reading.labels or names or ())

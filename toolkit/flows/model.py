@@ -14,8 +14,10 @@ from tinykiln.flows.results import QuantizeResult, StreamResult, joined_notes
 from tinykiln.formats.models import self_contained
 from tinykiln.formats.opened_model import OpenedModel, open_model
 from tinykiln.formats.tflite.linear import HYBRID
+from tinykiln.frontends.boxes import BoxDecoder
 from tinykiln.frontends.camera import Camera
 from tinykiln.frontends.chain import Chain, Joined
+from tinykiln.frontends.class_map import ClassMap
 from tinykiln.frontends.decision import Decision
 from tinykiln.frontends.signal import Signal
 from tinykiln.graph import Array, ElementType, Graph
@@ -64,6 +66,10 @@ class Model:
     def camera(self) -> Camera | None:
         """If input 0 is a frame. Its `frames.geometry` maps the network's pixels to the frame's."""
         return self.chain.camera if self.chain else None
+
+    @property
+    def decoder(self) -> BoxDecoder | ClassMap | None:
+        return self.chain.decoder if self.chain else None
 
     @property
     def has_front_end(self) -> bool:

@@ -14,7 +14,16 @@ if TYPE_CHECKING:  # --help must not wait for numpy
     from tinykiln.targets.ethos_u.summary import CpuLayer, NpuRegion
     from tinykiln.targets.library import Region
 
-NOT_IN_JSON = ("inspection", "regions", "figures", "findings", "headline_title", "traces")
+NOT_IN_JSON = (
+    "inspection",
+    "regions",
+    "figures",
+    "findings",
+    "headline_title",
+    "traces",
+    "pictures",
+    "overlays",
+)
 Timing = Literal["modelled", "measured", "reported"]
 """The last is the clock of the user's own firmware, which may or may not run on silicon."""
 

@@ -30,6 +30,8 @@ NESTING = 8
 SPELLED_OUT_TAPS = 200
 """Of a window that has no operator of its own, and so takes a layer for each tap."""
 SPELLED_OUT_UPDATES = 2_000
+KEPT_BOXES = 20_000
+"""That one layer of non-maximum suppression may select."""
 
 SAMPLE_BYTES = 2 * 2**30
 """For one sample file, unpacked."""
@@ -37,6 +39,7 @@ SAMPLE_ARRAYS = 1_000
 SAMPLE_FILES = 500_000
 LABEL_BYTES = 2**17
 EVENT_LABEL_BYTES = 64 * 2**20
+BOX_LABEL_BYTES = 512 * 2**20
 AUDIO_SECONDS = 7 * 24 * 3600
 IMAGE_PIXELS = 2**26
 LINE_CHARACTERS = 2**23

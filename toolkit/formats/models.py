@@ -1,13 +1,14 @@
 """Model files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.c_array import model_in
+from tinykiln.formats.ending import onnx_ended_at, tflite_ended_at
 from tinykiln.formats.files import reading
 from tinykiln.formats.foreign import refuse_other_frameworks
 from tinykiln.formats.input_values import Imported
@@ -32,6 +33,15 @@ class PlainModel:
     @property
     def is_onnx(self) -> bool:
         return self.data[4:8] != _TFLITE
+
+    def ended_at(self, tensors: Sequence[str]) -> "PlainModel":
+        """With these as its outputs, if there are any."""
+        if not tensors:
+            return self
+        with reading(self.path):
+            return replace(
+                self, data=(onnx_ended_at if self.is_onnx else tflite_ended_at)(self.data, tensors)
+            )
 
     def imported(self, input_shapes: Sequence[str] = (), input_values: Sequence[str] = ()) -> Imported:
         with reading(self.path):

@@ -65,8 +65,9 @@ def open_model(
     input_shape: Sequence[str] = (),
     input_value: Sequence[str] = (),
     state: Sequence[str] = (),
+    end_at: Sequence[str] = (),
 ) -> OpenedModel:
-    file = plain_model(path, signature)
+    file = plain_model(path, signature).ended_at(end_at)
     imported, fixed = file.imported(input_shape, input_value)
     pairs = [_read_pair(text, imported, fixed) for text in state]
     return OpenedModel(path, imported, with_pairs(imported, pairs), pairs, fixed, file)

@@ -9,7 +9,9 @@ import numpy as np
 from tinykiln import ops
 from tinykiln.errors import InputError
 from tinykiln.formats.samples.frames import Frames
+from tinykiln.frontends.boxes import BoxDecoder
 from tinykiln.frontends.camera import Camera
+from tinykiln.frontends.class_map import ClassMap
 from tinykiln.frontends.decision import Decision
 from tinykiln.frontends.files import FrontEndFile
 from tinykiln.frontends.flow import real_values
@@ -41,6 +43,8 @@ class Chain:
     """The name or position of the output that a decision reads."""
     camera: Camera | None = None
     """In place of `front_end`."""
+    decoder: BoxDecoder | ClassMap | None = None
+    """In place of a rule. Its outputs come last."""
 
     def around(self, network: Graph, stream: Stream | None) -> "Joined":
         """`network` takes a whole window, even if `stream` is given."""
@@ -73,6 +77,9 @@ class Chain:
         if decision := self._decision(at, scores.type, core.inputs[0].type, signal, warm_up, notes):
             outputs.append(add_decision(decision, scores))
             notes.append(_described(decision, signal, self.labels))
+        if self.decoder:
+            outputs += self.decoder.add(outputs)
+            notes.append(self.decoder.note)
         graph.prune()
         verify(graph)
         return Joined(self, graph, network, stream, stages, signal, decision, anomaly, warm_up, tuple(notes))
@@ -171,7 +178,7 @@ def _named(x: Output, name: str) -> Output:
 class Joined:
     chain: Chain
     graph: Graph
-    """The network's outputs come first, and a detection last."""
+    """The network's outputs come first, and a detection, the boxes or a class map last."""
     network: Graph
     stream: Stream | None
     stages: StageList | None
@@ -191,6 +198,14 @@ class Joined:
     @property
     def frames(self) -> Frames | None:
         return self.chain.camera.frames if self.chain.camera else None
+
+    @property
+    def boxes(self) -> BoxDecoder | None:
+        return self.chain.decoder if isinstance(self.chain.decoder, BoxDecoder) else None
+
+    @property
+    def class_map(self) -> ClassMap | None:
+        return self.chain.decoder if isinstance(self.chain.decoder, ClassMap) else None
 
     @property
     def lead(self) -> int:

@@ -77,7 +77,7 @@ def class_counts(graph: Graph) -> list[int]:
 def target_sizes(graph: Graph) -> set[int]:
     """How many real values a sample's label may hold, if the model is a regression."""
     measures = (
-        x for x in graph.outputs if not _chooses(x) or isinstance(_last_layer(x).node.op, ops.Logistic)
+        x for x in graph.outputs if not _chooses(x) or isinstance(last_layer(x).node.op, ops.Logistic)
     )
     sizes = [math.prod(x.shape) for x in measures]
     return {*sizes, sum(sizes)} - {0}
@@ -120,7 +120,7 @@ def _is_plausible(graph: Graph, top1: Top1, label_count: int | None) -> bool:
     x = graph.outputs[top1.output]
     if _chooses(x):
         return True
-    last, size, taken = _last_layer(x).node, math.prod(x.shape), math.prod(graph.inputs[0].shape)
+    last, size, taken = last_layer(x).node, math.prod(x.shape), math.prod(graph.inputs[0].shape)
     features = last.inputs[0].shape[-1] if isinstance(last.op, ops.FullyConnected) else None
     if label_count is None:
         return features is not None and 1 < size < min(features, taken)
@@ -131,7 +131,7 @@ def _is_plausible(graph: Graph, top1: Top1, label_count: int | None) -> bool:
     return True
 
 
-def _last_layer(x: Output) -> Output:
+def last_layer(x: Output) -> Output:
     while isinstance(x.node.op, _TRANSPARENT):
         x = x.node.inputs[0]
     return x
@@ -139,7 +139,7 @@ def _last_layer(x: Output) -> Output:
 
 def _class_numbers(x: Output) -> tuple[int, ...]:
     """What an ArgMax can give, or a look-up of its result."""
-    node = _last_layer(x).node
+    node = last_layer(x).node
     if isinstance(node.op, ops.Gather) and node.inputs[0].is_constant and _class_numbers(node.inputs[1]):
         table = node.inputs[0]
         is_whole = table.quantization is None and np.issubdtype(table.value.dtype, np.integer)
@@ -150,7 +150,7 @@ def _class_numbers(x: Output) -> tuple[int, ...]:
 
 
 def _chooses(x: Output) -> bool:
-    op = _last_layer(x).node.op
+    op = last_layer(x).node.op
     if math.prod(x.shape) == 1:
         return isinstance(op, ops.Logistic) or bool(_class_numbers(x))
     return isinstance(op, ops.Softmax | ops.LogSoftmax)

@@ -60,6 +60,35 @@ class Trace:
     detections: tuple[Detection, ...]
 
 
+class Box(NamedTuple):
+    """In the pixels of the network's input."""
+
+    number: int
+    label: str
+    score: float
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+
+Overlay = tuple[Box, ...] | bytes
+"""Boxes, or a grey PNG with a class in each pixel."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    sample: int
+    name: str
+    quality: float
+    """How well the model covered its labels, from 0 to 1."""
+    image: bytes
+    """A PNG of what the network took."""
+    width: int
+    height: int
+    truth: Overlay
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scorecard:
     task: str
@@ -81,6 +110,10 @@ class Scorecard:
     recordings: tuple[RecordingScore, ...] = ()
     detections: tuple[Detection, ...] = ()
     traces: tuple[Trace, ...] = field(default=(), repr=False)
+    pictures: tuple[Picture, ...] = field(default=(), repr=False)
+    """The worst, first."""
+    overlays: tuple[Overlay, ...] = field(default=(), repr=False)
+    """What the model found in each sample."""
     notes: tuple[str, ...] = ()
 
     @property

@@ -180,7 +180,10 @@ def _require_axis(axis: int, x: Output) -> None:
 
 @dataclass(frozen=True)
 class ArgExtreme(Op):
-    """The first index of the extreme along an axis, which is dropped. The result is int32, or int64."""
+    """The first index of the extreme along an axis, which is dropped. The result is int32, or int64.
+
+    It may be uint8 too, as a class map is.
+    """
 
     axis: int
 
@@ -190,7 +193,8 @@ class ArgExtreme(Op):
         return [TensorType(ElementType.INT32, x.shape[: self.axis] + x.shape[self.axis + 1 :])]
 
     def check(self, node: Node) -> None:
-        require_one_type((ElementType.INT32, ElementType.INT64), node.output)
+        narrow = [ElementType.UINT8] * (node.inputs[0].shape[self.axis] <= 256)
+        require_one_type((ElementType.INT32, ElementType.INT64, *narrow), node.output)
 
     def evaluate(self, node: Node, *values: Array) -> Sequence[Array]:
         find = np.argmax if isinstance(self, ArgMax) else np.argmin

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tinykiln.flows.spelling import number
 from tinykiln.report.charts import Chart, Mark, Plot
 from tinykiln.report.layers import Column
+from tinykiln.report.pictures import COLOURS, mask_legend, picture_rows
 from tinykiln.report.quantize_charts import heat_map
 from tinykiln.report.scores import outcome
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 _MOST_DRAWN_CLASSES = 36
 _MARKS = {"hit": "series-2", "false accept": "clipped", "repeat": "other", "detection": "series-3"}
 _PERCENT = "{:.0%}".format
+_OF_CLASSES = {
+    "recall": ("Recall", "{:.1%}".format),
+    "ap": ("AP50-95", "{:.3f}".format),
+    "iou": ("IoU", "{:.3f}".format),
+}
 
 
 class ScoreSections:
@@ -35,11 +41,13 @@ class ScoreSections:
             Column("Highest score", [f"{each.peak:.3f}" for each in card.recordings], numeric=True),
             Column("Outcome", list(map(outcome, card.recordings))),
         ]
-        recalls = card.metrics.get("recall", {})
-        self.recalls = [
-            Column("Class", list(recalls)),
-            Column("Recall", [f"{each:.1%}" for each in recalls.values()], numeric=True),
+        group = next((name for name in _OF_CLASSES if name in card.metrics), "recall")
+        (title, form), figures = _OF_CLASSES[group], card.metrics.get(group, {})
+        self.by_class = [
+            Column("Class", list(figures)),
+            Column(title, list(map(form, figures.values())), numeric=True),
         ]
+        self.pictures, self.mask_legend, self.colours = picture_rows(card, before), mask_legend(card), COLOURS
 
 
 def trade_off(card: "Scorecard", before: "Scorecard | None") -> Chart:

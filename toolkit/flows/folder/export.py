@@ -286,6 +286,8 @@ def recorded_options(options: Options, chain: Chain | None = None) -> dict[str, 
         values["stream_edges"] = "window"  # a manifest without it means "continuous"
     if chain and chain.front_end:
         values["frontend_arithmetic"] = "fixed" if chain.front_end.stages.is_fixed else "float"
+    if chain and chain.decoder:
+        values["decode"] = chain.decoder.kind
     for name, given in options.given.items():
         if (option := OPTIONS[name]).record is not Record.NEVER:
             value = option.recorded_as(options.value(name)) if option.recorded_as else given

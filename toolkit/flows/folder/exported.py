@@ -82,6 +82,7 @@ def open_exported(folder: Path, name: str | None = None) -> Exported:
     }
     if not manifest.quantized:
         recorded.setdefault("signature", first_signature(model))
+    recorded.setdefault("decode", "none")
     if "stream" in recorded:
         recorded.setdefault("stream_edges", "continuous")
     if not isinstance(recorded.get("labels", []), list):

@@ -205,7 +205,15 @@ class SampleArgs:
         recorded_as=list,
     )
     task: str | None = _sample(
-        "TASK", "classify, regress, anomaly or events. By default it is inferred.", parsers.word
+        "TASK",
+        "classify, detect, segment, regress, anomaly or events. By default it is inferred.",
+        parsers.word,
+    )
+    annotations: Path | None = option(
+        "PATH",
+        "The boxes or masks of --data: COCO JSON, or a folder of YOLO labels or of masks.",
+        commands=JUDGING | {"quantize"},
+        kind=Path,
     )
     events: Path | None = option(
         "FILE",
@@ -262,6 +270,9 @@ class ModelArgs:
         "Make an input and an output state, by name or by position from 0. Once for each pair.",
         parsers.each,
         kind=list[str],
+    )
+    end_at: tuple[str, ...] = _opening(
+        "TENSOR", "End the model at this tensor. Once for each output.", parsers.each, kind=list[str]
     )
 
 
@@ -373,6 +384,15 @@ class ChainArgs:
     smoothing: object = _chain("N|TIME", "Take the mean of the last scores first: 5, or 200ms.")
     refractory: object = _chain("TIME", "Detect nothing for so long after a detection: 1s, or '30 calls'.")
     anomaly_score: bool = _chain("", "Add an output: an autoencoder's mean squared error.")
+    decode: str | None = _chain(
+        "HEAD",
+        "Add boxes or a class map: yolov8, yolov5, nms-free, ssd, mediapipe, fomo, class-map or none.",
+        OneOf("yolov8", "yolov5", "nms-free", "ssd", "mediapipe", "fomo", "class-map", "none"),
+    )
+    iou: float | None = _chain("SHARE", "Drop a box that overlaps a better one by more: 0.45.", parse_share)
+    max_boxes: int | None = _chain(
+        "N", "The most boxes in the list. By default 20.", parsers.positive, kind=int
+    )
 
 
 @dataclass(frozen=True)

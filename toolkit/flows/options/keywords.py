@@ -32,6 +32,7 @@ class CommonKeywords(TypedDict, total=False):
     signature: str | None
     input_shape: Sequence[str] | None
     input_value: Sequence[str] | None
+    end_at: str | Sequence[str] | None
     state: Sequence[str] | None
     max_flash: int | str | None
     io: str | None
@@ -44,6 +45,9 @@ class CommonKeywords(TypedDict, total=False):
     smoothing: int | str | None
     refractory: str | None
     anomaly_score: bool | None
+    decode: str | None
+    iou: float | str | None
+    max_boxes: int | None
 
 
 class BuildKeywords(CommonKeywords, total=False):
@@ -79,6 +83,7 @@ class QuantizeKeywords(CommonKeywords, TargetKeywords, total=False):
     max_accuracy_drop: float | str | None
     require: str | Sequence[str] | None
     events: StrPath | None
+    annotations: StrPath | None
 
 
 class InspectKeywords(BuildKeywords, TargetKeywords, total=False):
@@ -113,6 +118,7 @@ class ValidateKeywords(_RunKeywords, total=False):
     output: StrPath | None
     require: str | Sequence[str] | None
     events: StrPath | None
+    annotations: StrPath | None
     min_accuracy: float | str | None
     max_accuracy_drop: float | str | None
     allow_unchecked_import: bool

@@ -70,14 +70,19 @@ class Evaluation:
         self.imported, self.reference = imported, simplify(imported, remove_dead_channels=False)
         takes_calls = bool(model.has_front_end or (model.is_chain and model.pulsed))
         edges = sample_graph(model) if takes_calls else imported
-        unscored = replace(options, events=None, task=None if options.task == "events" else options.task)
+        unscored = replace(
+            options, events=None, annotations=None, task=None if options.task == "events" else options.task
+        )
         typical = None
         if calibration:
             typical = checked_samples(
                 calibration, edges if model.has_front_end else imported, unscored if data else options
             )
         self.options = replace(
-            typical.options if typical else options, events=options.events, task=options.task
+            typical.options if typical else options,
+            events=options.events,
+            annotations=options.annotations,
+            task=options.task,
         )
         """With the calibration data's order of columns, so that those of `data` are matched by name."""
         self.raw_data = None if data is None else checked_samples(data, edges, self.options, count)
@@ -147,12 +152,17 @@ class Evaluation:
         tallies = [task.tally() for _ in graphs] if task and not needs_resets else []
 
         def count(inputs: Sequence[Array], wanted: Sequence[Array], got: Sequence[Array]) -> None:
-            watch(inputs, wanted, got)
             for tally, outputs in zip(tallies, (wanted, got), strict=False):
                 tally.add(inputs, outputs)
 
         outcome = compare_outputs(
-            *graphs, samples, self.labels, sequence=self.sequence, classifier=self.classifier, watch=count
+            *graphs,
+            samples,
+            self.labels,
+            sequence=self.sequence,
+            classifier=self.classifier,
+            watch=watch,
+            score=count,
         )
         if task is None:
             return outcome, [None, None]

@@ -113,11 +113,13 @@ def _hints(evaluation: Evaluation, screening: Screening) -> Hints:
 
 def _steering(evaluation: Evaluation) -> object:
     """All that the search takes from it. The verdict's data counts only under a limit on the accuracy."""
-    judged = (evaluation.data, evaluation.labels) if evaluation.max_drop is not None else None
+    judged = (
+        (evaluation.data, evaluation.labels, evaluation.task) if evaluation.max_drop is not None else None
+    )
     return (
         (evaluation.imported, evaluation.calibration, evaluation.calibration_labels, evaluation.sequence),
         (evaluation.max_drop, judged, evaluation.data is None, evaluation.labels is None),
-        (evaluation.calibration_classifier, evaluation.options),
+        (evaluation.calibration_classifier, replace(evaluation.options, annotations=None)),
         evaluation.calibration and evaluation.calibration.has_targets,
     )
 

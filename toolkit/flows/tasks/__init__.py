@@ -3,13 +3,15 @@
 from tinykiln.errors import InputError
 from tinykiln.flows.tasks.anomaly import Anomaly
 from tinykiln.flows.tasks.classify import Classify
+from tinykiln.flows.tasks.detect import Detect
 from tinykiln.flows.tasks.events import Events
 from tinykiln.flows.tasks.regress import Regress
+from tinykiln.flows.tasks.segment import Segment
 from tinykiln.flows.tasks.task import Task, Trial
 
 __all__ = ["Task", "Trial", "choose_task", "task_named"]
 
-TASKS: tuple[type[Task], ...] = (Events, Anomaly, Classify, Regress)
+TASKS: tuple[type[Task], ...] = (Events, Detect, Segment, Anomaly, Classify, Regress)
 """Without --task, the first that suits is taken."""
 
 

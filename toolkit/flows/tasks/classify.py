@@ -8,7 +8,16 @@ from typing import Self
 import numpy as np
 
 from tinykiln.errors import InputError
-from tinykiln.flows.tasks.task import ADD_LABELS, BlockTask, Figures, Spans, Trial, area_findings, as_rows
+from tinykiln.flows.tasks.task import (
+    ADD_LABELS,
+    BlockTask,
+    Figures,
+    Spans,
+    Trial,
+    area_findings,
+    as_rows,
+    by_class,
+)
 from tinykiln.formats.samples.classes import number_classes
 from tinykiln.graph import Array
 from tinykiln.metrics import Scorecard, Top1
@@ -16,7 +25,6 @@ from tinykiln.metrics.scorecard import Finding
 from tinykiln.metrics.statistics import Roc
 
 _MOST_CONFUSED_CLASSES = 128
-_MOST_LISTED_CLASSES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +103,5 @@ class Classify(BlockTask):
 
     def findings(self, figures: Figures) -> Iterator[Finding]:
         """The accuracy has a line of its own."""
-        recalls = [(name.partition(".")[2], x) for name, x in figures.items() if name.startswith("recall.")]
-        which = "by class"
-        if len(recalls) > _MOST_LISTED_CLASSES:
-            recalls, which = sorted(recalls, key=lambda x: x[1])[: _MOST_LISTED_CLASSES // 2], "the worst"
-        each = ", ".join(f"{name}: {recall:.1%}" for name, recall in recalls)
-        yield Finding("Least recall", f"{figures['min_recall']:.1%}", f"{which}, {each}")
+        yield Finding("Least recall", f"{figures['min_recall']:.1%}", by_class(figures, "recall", "{:.1%}"))
         yield from area_findings(figures)

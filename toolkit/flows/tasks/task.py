@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -21,7 +21,10 @@ from tinykiln.metrics.scorecard import Finding, Scorecard
 if TYPE_CHECKING:
     from tinykiln.flows.model import Model
 
-ADD_LABELS = "Give --data labels: y in an .npz, a label column, or a subfolder for each class."
+ADD_LABELS = (
+    "Give --data labels: y in an .npz, a label column, a subfolder for each class, or boxes or masks."
+)
+_MOST_LISTED_CLASSES = 12
 Figures = Mapping[str, float]
 
 
@@ -108,7 +111,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, trial: Trial) -> Self | None:
+    def of(cls, trial: Trial) -> "Task | None":
         """None if `trial.graph` lacks what is scored. Unsuitable labels or outputs raise InputError."""
 
     @property
@@ -183,6 +186,15 @@ class Spans:
 
 def as_rows(calls: Array) -> Array:
     return calls.reshape(len(calls), -1).astype(np.float64)
+
+
+def by_class(figures: Figures, group: str, form: str) -> str:
+    """The figures that are named like `recall.yes`, in words."""
+    found = [(name.partition(".")[2], x) for name, x in figures.items() if name.startswith(f"{group}.")]
+    which = "by class"
+    if len(found) > _MOST_LISTED_CLASSES:
+        found, which = sorted(found, key=lambda x: x[1])[: _MOST_LISTED_CLASSES // 2], "the worst"
+    return ", ".join([which, *(f"{name}: {form.format(x)}" for name, x in found)])
 
 
 def area_findings(figures: Figures) -> Iterator[Finding]:

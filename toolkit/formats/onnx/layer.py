@@ -25,6 +25,8 @@ SEQUENCE = "sequence"
 """The annotation that marks a list of tensors."""
 ZERO_FILLED = "zero_filled"
 """The annotation that names the loop whose early end leaves zeros here, where ONNX has a shorter tensor."""
+FILL = "fill"
+"""Beside it, the annotation that holds another value in place of those zeros."""
 
 Reader = Callable[..., Output | Sequence[Output]]
 Numbers = Output | Sequence[int] | Sequence[float] | float | None
@@ -107,5 +109,5 @@ def axes_of(x: Output, axes: Numbers) -> list[int]:
 
 def copy_marks(old: Output, new: Output) -> None:
     new.annotations.update(
-        {key: old.annotations[key] for key in old.annotations.keys() & {SEQUENCE, ZERO_FILLED}}
+        {key: old.annotations[key] for key in old.annotations.keys() & {SEQUENCE, ZERO_FILLED, FILL}}
     )

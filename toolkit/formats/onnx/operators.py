@@ -12,6 +12,7 @@ from tinykiln.formats.onnx.movement import MOVEMENT
 from tinykiln.formats.onnx.pools import POOLS
 from tinykiln.formats.onnx.qoperators import QOPERATORS
 from tinykiln.formats.onnx.quantizers import QUANTIZERS
+from tinykiln.formats.onnx.ranking import RANKING
 from tinykiln.formats.onnx.recurrent import RECURRENT
 from tinykiln.formats.onnx.reductions import REDUCTIONS
 from tinykiln.formats.onnx.resize import resize, upsample
@@ -30,6 +31,7 @@ OPERATORS: dict[str, Reader] = {
     **MOVEMENT,
     **POOLS,
     **QUANTIZERS,
+    **RANKING,
     **RECURRENT,
     **REDUCTIONS,
     **SEQUENCES,
@@ -50,8 +52,10 @@ KEEP_QUANTIZATION = {
     "ArgMax",
     "ArgMin",
     "Cast",
+    "GatherElements",
     "MaxPool",
     "Resize",
+    "TopK",
     "Upsample",
 }
 """These may be given a tensor that has a scale. Any other sees its stored integers as plain ones."""
@@ -68,6 +72,7 @@ _REMEDIES = dict.fromkeys(
 
 def require_known(operator: str) -> None:
     remedy = _REMEDIES.get(
-        operator, "Rebuild the model from the ONNX operators that docs/operators.md lists."
+        operator,
+        "Rebuild the model from the ONNX operators that docs/operators.md lists, or use --end-at.",
     )
     require_supported(operator in (*OPERATORS, *BY_DEFINITION), "the operator is not supported", remedy)

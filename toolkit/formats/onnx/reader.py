@@ -326,8 +326,8 @@ def _require_full(tensors: Sequence[Output]) -> None:
     """Zeros in place of missing steps would change a mean, a shape or a last entry without a word."""
     for loop in (x.annotations[ZERO_FILLED] for x in tensors if ZERO_FILLED in x.annotations):
         raise NotFixed(
-            f"it reads the steps of {loop!r}, whose number depends on data",
-            "Make those steps an output of the model, or write them into a tensor of a fixed size.",
+            f"it reads the results of {loop!r}, whose number depends on data",
+            "Make those an output, as --end-at does, or write them into a tensor of a fixed size.",
         )
 
 

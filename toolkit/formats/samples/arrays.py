@@ -4,9 +4,10 @@ import math
 import sys
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -16,13 +17,16 @@ from numpy.lib import format as npy
 
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
+from tinykiln.formats.files import reading
 from tinykiln.formats.input_shapes import short_name, tensor_names
 from tinykiln.formats.samples.classes import most_classes
 from tinykiln.formats.samples.options import SampleOptions
+from tinykiln.formats.samples.placement import Placement
 from tinykiln.formats.samples.sample_set import SampleFile
 from tinykiln.formats.samples.shapes import Arrange, arrangement, without_units
 from tinykiln.graph import Array, Graph, Output, Shape
 from tinykiln.metrics import target_sizes
+from tinykiln.metrics.overlap import Boxes
 
 _CHUNK_BYTES = 2**18
 _UNREADABLE = (
@@ -37,6 +41,9 @@ _UNREADABLE = (
     zlib.error,
 )
 _LABEL_ARRAYS = ("y", "labels", "label", "Y")
+_MARK_ARRAYS = ("boxes", "masks", "mask")
+_BOX_REMEDY = "Give [samples, most boxes, 5]: a class, x0, y0, x1 and y1 in pixels, padded with the class -1."
+_MASK_REMEDY = "Give [samples, rows, columns], with a class's number in each pixel."
 _SAVE_REMEDY = "Save arrays of numbers with numpy.savez(file, x=samples, y=labels)."
 _LABEL_REMEDY = "Give y a class's number from 0, its name or a one-hot row for each sample; or leave it out."
 
@@ -70,6 +77,11 @@ def open_arrays(path: Path, graph: Graph, options: SampleOptions) -> SampleFile:
     arrays = _contents(path)
     taken = {tensor.name for tensor in graph.inputs}
     labels = next((arrays.pop(name) for name in _LABEL_ARRAYS if name in arrays.keys() - taken), None)
+    marks = {
+        name: arrays.pop(name) for name in _MARK_ARRAYS if name in arrays.keys() - taken and len(arrays) > 1
+    }
+    if labels and not marks and (kind := _mark_kind(labels, graph, options)):
+        marks, labels = {kind: labels}, None
     names = _input_names(arrays, graph)
     fits = [_fit(name, arrays[name], x, options) for name, x in zip(names, graph.inputs, strict=True)]
     count = fits[0][0]
@@ -82,13 +94,67 @@ def open_arrays(path: Path, graph: Graph, options: SampleOptions) -> SampleFile:
             yield [arrange(row) for row, (_, arrange) in zip(rows, fits, strict=True)]
 
     place = "sample {}".format if count > 1 else None
+    shape = arrays[names[0]].shape
+    placed = partial(Placement.of_array, shape[count > 1 :], graph, options)
+    boxes, masks = marks.get("boxes"), marks.get("masks") or marks.get("mask")
+    file = SampleFile(
+        path,
+        count,
+        read,
+        place,
+        boxes=partial(_boxes, boxes, count, placed) if boxes else None,
+        masks=partial(_masks, masks, count, placed) if masks else None,
+    )
     is_regression = options.task == "regress"
     may_be_targets = options.labels is None and options.task in (None, "regress")
     if labels and may_be_targets and (is_regression or _are_targets(labels, count, graph)):
-        return SampleFile(path, count, read, place, targets=lambda: _targets(labels, count))
+        return replace(file, targets=lambda: _targets(labels, count))
     classes = most_classes(graph)
     read_labels = None if labels is None else lambda: _labels(labels, count, classes)
-    return SampleFile(path, count, read, place, read_labels)
+    return replace(file, labels=read_labels)
+
+
+def _mark_kind(array: _Stored, graph: Graph, options: SampleOptions) -> str | None:
+    """What y holds, if that is boxes or masks."""
+    if options.task is None and array.dtype.kind in "biu" and len(without_units(array.shape[1:])) == 2:
+        return None if math.prod(array.shape[1:]) in target_sizes(graph) else "masks"
+    return {"detect": "boxes", "segment": "masks"}.get(options.task or "") if len(array.shape) > 2 else None
+
+
+def _boxes(array: _Stored, count: int, placed: Callable[[], Placement]) -> list[Boxes]:
+    with reading(array.path):
+        _check_kind("'boxes'", array, "iuf", _BOX_REMEDY)
+        if array.shape[-1:] != (5,) or math.prod(array.shape[:-2]) != count:
+            raise InputError(
+                f"the boxes have the shape {list(array.shape)}, for {count} samples", _BOX_REMEDY
+            )
+        placement, found, reach = placed(), [], 0.0
+        for number, row in enumerate(array.rows(count) if array.shape[-2] else np.zeros((count, 0))):
+            table = row.reshape(-1, 5).astype(np.float64)
+            table = table[table[:, 0] != -1]
+            kinds, corners = table[:, 0], table[:, 1:]
+            is_sound = np.isfinite(table).all() and (kinds >= 0).all() and not (kinds % 1).any()
+            if not is_sound or (corners[:, 2:] < corners[:, :2]).any():
+                raise InputError(f"a box of sample {number} is not a class and two corners", _BOX_REMEDY)
+            found.append(placement.boxes(kinds, corners))
+            reach = max(reach, corners.max(initial=0))
+        if 0 < reach <= 1.01 < min(placement.size):
+            raise InputError("no box reaches past 1, so they are not in pixels", _BOX_REMEDY)
+    return found
+
+
+def _masks(array: _Stored, count: int, placed: Callable[[], Placement], *shape: int) -> Iterator[Array]:
+    with reading(array.path):
+        _check_kind("'masks'", array, "biuf", _MASK_REMEDY)
+        sizes, placement = without_units(array.shape[count > 1 :]), placed()
+        if len(sizes) != 2 or math.prod(array.shape) != count * math.prod(sizes):
+            raise InputError(
+                f"the masks have the shape {list(array.shape)}, for {count} samples", _MASK_REMEDY
+            )
+        for number, row in enumerate(array.rows(count)):
+            if row.dtype.kind == "f" and not np.array_equal(row, np.rint(np.nan_to_num(row))):
+                raise InputError(f"the mask of sample {number} is not in whole numbers", _MASK_REMEDY)
+            yield placement.mask(row.reshape(sizes), *shape)
 
 
 def array_sizes(path: Path) -> list[int]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tinykiln.errors import InputError
+from tinykiln.formats.samples.options import SampleOptions
+from tinykiln.formats.samples.shapes import without_units
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import class_counts
 
@@ -41,12 +43,18 @@ def implied_classes(labels: Iterable[str], order: Sequence[str] | None) -> int:
     return max([len(names), *(int(name) + 1 for name in names if re.fullmatch(r"\d{1,9}", name))])
 
 
-def check_class_names(names: Sequence[str] | None, graph: Graph) -> None:
-    """A detector or a sequence model has its classes along one axis of some output."""
+def check_class_names(options: SampleOptions, graph: Graph) -> None:
+    """A sequence model has its classes along one axis of some output, and a detector has them after a box."""
+    if options.task in ("anomaly", "detect", "segment") or (
+        options.intake and options.intake.scores_anomalies
+    ):
+        return
+    names, tables = options.labels, [x.shape for x in graph.outputs if len(without_units(x.shape)) > 1]
     sizes = {
         most_classes(graph),
         *class_counts(graph),
         *(size for tensor in graph.outputs for size in tensor.shape[1:]),
+        *(size - before for shape in tables for size in shape for before in (1, 4, 5)),
     }
     if names and len(names) not in sizes:
         raise InputError(

@@ -3,6 +3,7 @@
 import struct
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -107,19 +108,25 @@ def _decode(path: Path, mode: str) -> "Image.Image":
     """One with more than 8 bits for each pixel stays grey, in floats."""
     from PIL import Image, ImageOps
 
+    with stored_image(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            return Image.fromarray((np.asarray(image) / _SIXTEEN_BIT_STEP).astype(np.float32))
+        return image.copy() if image.mode == "F" else image.convert(mode)
+
+
+@contextmanager
+def stored_image(path: Path) -> Iterator["Image.Image"]:
+    """Its pixels are read when they are needed, so it explains the faults of the block too."""
+    from PIL import Image
+
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
-            image: Image.Image = Image.open(file, formats=sorted(set(FORMATS.values())))
+            image = Image.open(file, formats=sorted(set(FORMATS.values())))
             limits.enforce(image.width * image.height, limits.IMAGE_PIXELS, "pixels", "Scale it down.")
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I"):
-                image = Image.fromarray((np.asarray(image) / _SIXTEEN_BIT_STEP).astype(np.float32))
-            elif image.mode != "F":
-                image = image.convert(mode)
-            image.load()
+            yield image
         except Image.DecompressionBombError:
             message = f"it has more pixels than the limit of {limits.IMAGE_PIXELS:,}"
             raise InputError(message, "Scale it down.") from None
         except (EOFError, OSError, SyntaxError, TypeError, ValueError, struct.error):
             raise InputError("this is not an intact image", "Save it again, or remove it.") from None
-    return image

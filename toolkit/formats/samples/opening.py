@@ -12,7 +12,7 @@ import numpy as np
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.files import reading
-from tinykiln.formats.samples import audio_file, event_labels
+from tinykiln.formats.samples import annotations, audio_file, event_labels
 from tinykiln.formats.samples.arrays import open_arrays
 from tinykiln.formats.samples.audio import AudioReader
 from tinykiln.formats.samples.classes import check_class_names
@@ -63,14 +63,19 @@ def open_samples(
     standard deviation. Anything else holds raw values, which are normalised and quantized.
     """
     path = Path(path)
-    if options.task != "anomaly" and not (options.intake and options.intake.scores_anomalies):
-        check_class_names(options.labels, graph)
+    check_class_names(options, graph)
     readers = _Readers(graph, options)
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+    may_have_boxes = is_folder and annotations.may_be_annotated(graph, options)
+    path = annotations.picture_folder(path) if may_have_boxes else path
     paths, beside = _sample_files(path, options) if is_folder else ([path], [])
     if is_audio(paths[0]):
         reader = AudioReader(graph, options, path, paths)
         files = reader.open(beside if is_folder else event_labels.named_after(path))
+    elif may_have_boxes and (pictures := _annotated(paths, path, readers)):
+        files = pictures
+    elif options.annotations:
+        raise InputError(f"--annotations is for a folder of pictures, and {path} is none.", "Leave it out.")
     else:
         files = [
             _in_class(readers.open(x), x.relative_to(path)) if is_folder else readers.open(x) for x in paths
@@ -91,6 +96,16 @@ def open_samples(
         )
         return samples if normalised_already.head(_FIT_SAMPLES).misfit() else normalised_already
     return samples
+
+
+def _annotated(paths: list[Path], folder: Path, readers: "_Readers") -> list[SampleFile] | None:
+    if _KINDS[paths[0].suffix.lower()] != "images":
+        return None
+    files = [readers.open(x) for x in paths if not annotations.is_mask(x)]
+    try:
+        return annotations.annotated(files, folder, readers.graph, readers.options) if files else None
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}", "Check its permissions.") from None
 
 
 def is_audio(path: Path) -> bool:
@@ -124,6 +139,11 @@ class _Readers:
         suffix = path.suffix.lower()
         kind = "tables" if suffix in _LOOSE_TABLES else _KINDS.get(suffix) if suffix else "arrays"
         with reading(path):
+            if suffix in (".json", ".yaml", ".yml"):
+                remedy = (
+                    "Give the folder of pictures, and name COCO JSON with --annotations if it lies elsewhere."
+                )
+                raise InputError("it holds no samples itself", remedy)
             if kind is None:
                 raise InputError(f"samples are not read from {suffix} files", _KINDS_REMEDY)
             if kind == "arrays":

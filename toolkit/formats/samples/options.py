@@ -58,6 +58,8 @@ class SampleOptions:
     """What the labels are for. By default it is inferred."""
     events: Path | None = None
     """The file with the times of events. By default such files are found beside the recordings."""
+    annotations: Path | None = None
+    """The boxes or masks of a folder of pictures. By default they are found in it, or beside it."""
     sample_rate: float | None = None
     intake: Intake | None = None
     """None for a model that cannot take audio."""

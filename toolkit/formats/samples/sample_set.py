@@ -2,10 +2,11 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from tinykiln.formats.samples.options import SampleOptions
 from tinykiln.formats.samples.values import InputNormalization, normalizations, to_stored
 from tinykiln.graph import Array, Graph, Output
 from tinykiln.metrics import Top1, find_classifier
+from tinykiln.metrics.overlap import Boxes
 from tinykiln.ops.conversion import TYPE_IN_FILE, convert_values
 
 _Reading = tuple[list[Array], list[InputNormalization | None], list[Array]]
 """A sample's raw values, what normalises them, and what the inputs store."""
 Conversion = Callable[[Iterable[list[Array]]], Iterator[list[Array]]]
 """From the samples since a reset, to as many others."""
+_Label = TypeVar("_Label")
 _CHECKED_AT_ONCE = 64
 _MOST_KEPT_BYTES = 256 * 2**20
 
@@ -68,6 +71,12 @@ class SampleFile:
     is_recording: bool = False
     """It starts from a reset, and the state carries on within it."""
     played: Played | None = None
+    boxes: Callable[[], Sequence[Boxes]] | None = None
+    """For each sample, in the pixels of the network's input."""
+    categories: Mapping[int, str] | None = None
+    """The names of the boxes' classes, if those are COCO's categories and not the model's numbers."""
+    masks: Callable[[int, int], Iterator[Array]] | None = None
+    """Gives each sample's, at a height and a width that cover the network's input."""
 
 
 def _is_stored(raw: Array, tensor: Output) -> bool:
@@ -209,6 +218,34 @@ class SampleSet:
     def has_targets(self) -> bool:
         return any(file.targets for file in self._files)
 
+    @property
+    def has_boxes(self) -> bool:
+        return self.options.labels != () and any(file.boxes for file in self._files)
+
+    @property
+    def has_masks(self) -> bool:
+        return self.options.labels != () and any(file.masks for file in self._files)
+
+    @property
+    def categories(self) -> Mapping[int, str] | None:
+        return self._files[0].categories
+
+    @cached_property
+    def boxes(self) -> list[Boxes]:
+        return list(self._of_each("boxes", lambda file: file.boxes and file.boxes()))
+
+    def masks(self, height: int, width: int) -> Iterator[Array]:
+        return self._of_each("masks", lambda file: file.masks and file.masks(height, width))
+
+    def _of_each(self, what: str, read: Callable[[SampleFile], Iterable[_Label] | None]) -> Iterator[_Label]:
+        def of_file(file: SampleFile) -> Iterable[_Label]:
+            if (found := read(file)) is None:
+                message = f"{file.path}: it has no {what}, though other files have"
+                raise InputError(message, "Give it some, or pass --labels none.")
+            return found
+
+        return itertools.islice(itertools.chain.from_iterable(map(of_file, self._files)), self._count)
+
     @cached_property
     def targets(self) -> Array | None:
         """A row for each sample, if its label is made of numbers."""
@@ -232,7 +269,9 @@ class SampleSet:
         """The output that the labels are for. None for a model that names no class."""
         order, chosen = self.options.labels, self.options.accuracy_output
         task, intake = self.options.task, self.options.intake
-        if task in ("regress", "anomaly") or (task is None and intake and intake.scores_anomalies):
+        if task in ("regress", "anomaly", "detect", "segment") or (
+            task is None and intake and intake.scores_anomalies
+        ):
             return None
         if self.has_targets and chosen is None:
             return None

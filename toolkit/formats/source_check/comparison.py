@@ -22,6 +22,7 @@ from tinykiln.formats.quirks import is_approximated, roundings
 from tinykiln.formats.runtime import Runtime, RuntimeFailure, TensorDetails
 from tinykiln.formats.runtime_worker import TFLM
 from tinykiln.formats.tflite.container import unpack, with_more_outputs
+from tinykiln.formats.tflite.ranking import UNWRITTEN_ROWS
 from tinykiln.formats.tflite.signal_library import HAS_GAPS
 from tinykiln.graph import Array, ElementType, Graph, Node, Output, Shape
 from tinykiln.ops import AveragePool, BatchMatMul, Linear
@@ -229,7 +230,17 @@ class TfliteComparison:
         whole = ([repeated(x, len(each[0])) for x in with_fixed(each, fixed)] for each in stacks)
         results = runtime.run_ahead(whole, wanted, resets=has_state and not self.sequence)
         for start, inputs, found in zip(starts, stacks, results, strict=True):
-            yield start, inputs, dict(zip(tensors, found, strict=True))
+            yield start, inputs, _without_leftovers(dict(zip(tensors, found, strict=True)))
+
+
+def _without_leftovers(theirs: Stacks) -> Stacks:
+    """After the boxes that it found, a runtime leaves whatever its arena held."""
+    by_index = {x.annotations[_SOURCE]: values for x, values in theirs.items()}
+    for x, values in theirs.items():
+        if (counts := by_index.get(x.annotations.get(UNWRITTEN_ROWS))) is not None and values.ndim > 2:
+            theirs[x] = values = values.copy()
+            values[np.arange(values.shape[2]) >= counts.reshape(-1, 1, 1)] = 0
+    return theirs
 
 
 def _with_gaps_as(ours: Array, theirs: Array) -> Array:

@@ -16,7 +16,7 @@ from onnx import ModelProto, ValueInfoProto, load_model_from_string
 from tinykiln import ops
 from tinykiln.formats.input_values import Fixed, with_fixed
 from tinykiln.formats.models import PlainModel, plain_model
-from tinykiln.formats.onnx.layer import SOURCE, ZERO_FILLED
+from tinykiln.formats.onnx.layer import FILL, SOURCE, ZERO_FILLED
 from tinykiln.formats.runtime import Runtime, RuntimeFailure
 from tinykiln.formats.runtime_worker import ONNX_REFERENCE, ONNX_RUNTIME
 from tinykiln.formats.source_check.comparison import FLOAT_BOUND, has_numbers
@@ -117,10 +117,11 @@ def _filled(tensor: Output, value: Array) -> Array:
     """The runtime gives only the steps that a loop took, and the graph zeros for the rest."""
     if ZERO_FILLED not in tensor.annotations:
         return value
+    fill = tensor.annotations.get(FILL, 0)
     if not value.size:
-        return np.zeros(tensor.shape, value.dtype)
+        return np.full(tensor.shape, fill, value.dtype)
     missing = [(0, max(0, whole - size)) for whole, size in zip(tensor.shape, value.shape, strict=False)]
-    return np.pad(value, missing) if len(missing) == value.ndim else value
+    return np.pad(value, missing, constant_values=fill) if len(missing) == value.ndim else value
 
 
 def _stored_like(tensor: Output, value: Array) -> Array:

@@ -95,13 +95,13 @@ class TfliteLayer:
     @property
     def declared(self) -> TensorType:
         """The first result as the file describes it. Runtimes infer its shape anew, and so does `add`."""
-        return self._declared(0)
+        return self.declared_result(0)
 
     @property
     def name(self) -> str:
         return "".join(name_of(self.subgraph.tensors[index]) for index in self.operator.outputs[:1])
 
-    def _declared(self, result: int) -> TensorType:
+    def declared_result(self, result: int) -> TensorType:
         require(result < len(self.operator.outputs), "it has no result")
         declared = read_type(self.subgraph.tensors[self.operator.outputs[result]])
         verify_quantization(declared)
@@ -139,8 +139,17 @@ class TfliteLayer:
 
     def custom(self, option: str) -> int:
         """One of a custom operator's options, which are a FlexBuffers map."""
+        return int(self.custom_number(option))
+
+    def custom_number(self, option: str, default: float | None = None) -> float:
         try:
-            return int(flexbuffers.GetRoot(self.operator.custom_options).AsMap[option].AsInt)
+            options = flexbuffers.GetRoot(self.operator.custom_options).AsMap
+            if default is not None and option not in options.Keys.Value:
+                return default
+            value = options[option]
+            number: float = value.AsFloat if value.IsFloat else value.AsInt
+            require(math.isfinite(number), f"its option {option} is {number}")
+            return number
         except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
             raise GraphError(f"its option {option} is missing or damaged") from None
 
@@ -159,7 +168,7 @@ class TfliteLayer:
 
     def as_result(self, x: Output, result: int) -> Output:
         """A value whose bytes are copied to one of the operator's results."""
-        return x if isinstance(x.node.op, Handle) else retyped(x, self._declared(result))
+        return x if isinstance(x.node.op, Handle) else retyped(x, self.declared_result(result))
 
     def step(self, op: Op, *inputs: Output) -> Output:
         """Add a node on the way to a result."""
@@ -168,7 +177,7 @@ class TfliteLayer:
 
     def add(self, op: Op, *inputs: Output, result: int = 0, shape: Shape | None = None) -> Output:
         """Add the node that gives one of the operator's results, and a reshape if `shape` differs."""
-        declared = self._declared(result)
+        declared = self.declared_result(result)
         output = self.graph.add(
             op, *inputs, element_type=declared.element_type, quantization=declared.quantization
         )

@@ -3,12 +3,22 @@
 import re
 
 from tinykiln.errors import UnsupportedError
-from tinykiln.formats.tflite import audio, elementwise, linear, movement, recurrent, signal_library, structure
+from tinykiln.formats.tflite import (
+    audio,
+    elementwise,
+    linear,
+    movement,
+    ranking,
+    recurrent,
+    signal_library,
+    structure,
+)
 from tinykiln.formats.tflite.codec import Codec
 from tinykiln.formats.tflite.container import custom_name
 
 OPERATORS = {
     **elementwise.CODECS,
+    **ranking.CODECS,
     **recurrent.CODECS,
     **structure.CODECS,
     "CONCATENATION": Codec(
@@ -52,7 +62,7 @@ OPERATORS = {
     ),
 }
 """By TFLite's name for the operator, which is also the `kind` of ours."""
-CUSTOM_READERS = {**audio.READERS, **signal_library.READERS}
+CUSTOM_READERS = {**audio.READERS, **ranking.READERS, **signal_library.READERS}
 CUSTOM = {custom_name(code): Codec("", read) for code, read in CUSTOM_READERS.items()}
 OF_CONSTANTS = {"DENSIFY": Codec("DensifyOptions", movement.read_densify)}
 """Operators that only say how a constant is stored, and never become a layer."""

@@ -19,6 +19,7 @@ from tinykiln.formats.tflite.control import CONTROL
 from tinykiln.formats.tflite.elementwise import replace_unwritable
 from tinykiln.formats.tflite.four_bit import make_runnable
 from tinykiln.formats.tflite.operators import OPERATORS
+from tinykiln.formats.tflite.ranking import spell_out_rankings
 from tinykiln.formats.tflite.signal_form import RfftParts, spell_out_signals
 from tinykiln.formats.tflite.signatures import DEFAULT
 from tinykiln.formats.tflite.structure import crops_like_tflite
@@ -62,6 +63,7 @@ def serialize(graph: Graph) -> bytes:
 
 def _make_writable(graph: Graph) -> None:
     spell_out_signals(graph)
+    spell_out_rankings(graph)
     make_runnable(graph)
     _flatten_dense_layers(graph)
     separate_padding(graph, graph.layers)
