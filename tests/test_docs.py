@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 from functools import cache
-from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
@@ -15,8 +14,8 @@ from markdown_it import MarkdownIt
 from typer.main import get_command
 
 import tinykiln
+from support.manual import enter_copy_of_bundled_files, is_synopsis, runs_here
 from support.needs import CHECKOUT
-from tinykiln.boards import find_board
 from tinykiln.cli import main
 from tinykiln.cli.commands import app
 from tinykiln.cli.project import Invocation, add_projects
@@ -31,7 +30,6 @@ from tinykiln.targets.ethos_u.summary import CpuLayer, NpuRegion
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
 SOURCE = ("boards", "firmware", "quantize", "targets", "toolkit")
-BUNDLED = ("examples/", "tests/models/")
 PUBLIC = {name: getattr(tinykiln, name) for name in tinykiln.__all__}
 IMPORTED_LATE = PUBLIC | {
     kind.__name__: kind for kind in (Advice, CpuLayer, LayerError, NpuRegion, OutputError, Tuning)
@@ -77,27 +75,10 @@ def shown_commands(page):
     return [line.strip() for line in re.findall(r"^ *tinykiln .*", blocks, re.MULTILINE)]
 
 
-def is_synopsis(line):
-    return "MODEL" in line or "DIR" in line
-
-
-def runs_here(line):
-    _, command, *arguments = shlex.split(line)
-    if not arguments:
-        return command == "boards"  # `doctor` would look at the probes of whoever runs the tests
-    board = arguments[arguments.index("--board") + 1] if "--board" in arguments else "virtual-m4"
-    if not (arguments[0].startswith(BUNDLED) or Path(arguments[0]).is_dir()):
-        return False
-    needs_hardware = command != "compile" and ("--port" in arguments or not find_board(board).emulator)
-    return not needs_hardware and "--tune" not in arguments
-
-
 @pytest.mark.slow
 def test_the_commands_on_bundled_models_run(tmp_path, monkeypatch, capfd):
     """In one process, and so with one import of the compiler. A page's commands share a folder."""
-    for folder in BUNDLED:
-        shutil.copytree(CHECKOUT / folder, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
+    enter_copy_of_bundled_files(tmp_path, monkeypatch)
     printed = {}
     for page in PAGES:
         shutil.rmtree("out", ignore_errors=True)
