@@ -1,31 +1,5 @@
-/* Arm's Corstone-300 on an MPS3 or in the FVP. Its clocks are running at reset, and its code is in DDR. */
+/* Arm's Corstone-300 on an MPS3 or in the FVP. */
 #define UART 0x49303000
-#define UART_RX_IRQ 33
-#define UART_CLOCK_HZ 25000000 /* the peripherals' clock, whatever the core's is */
+#define FPGAIO 0x49302000
 
-#include "caches.h"
-#include "cmsdk-uart.h"
-
-#define FPGAIO_CLK100HZ REGISTER(0x49302014)
-
-_Static_assert(UART_CLOCK_HZ / BAUD >= LEAST_DIVIDER, "baud must be at most a sixteenth of the UART's 25 MHz");
-_Static_assert(FAST_BAUD == BAUD, "it has no fast_baud");
-
-static uint32_t started_at;
-
-void kiln_start_board(void) {
-    enable_caches();
-    start_uart((UART_CLOCK_HZ + BAUD / 2) / BAUD);
-}
-
-uint8_t kiln_read_byte(void) { return read_uart(); }
-void kiln_write_byte(uint8_t byte) { write_uart(byte); }
-
-bool kiln_start_cycles(void) {
-    started_at = FPGAIO_CLK100HZ;
-    return kiln_start_dwt();
-}
-
-uint64_t kiln_read_cycles(void) {
-    return kiln_unwrap(DWT_CYCCNT, 32, (uint64_t)(FPGAIO_CLK100HZ - started_at) * (CLOCK_HZ / 100));
-}
+#include "corstone.h"

@@ -186,7 +186,7 @@ def test_at_a_port_corstone_300_is_a_real_board_that_the_user_loads(corstone, bu
     [
         ("corstone-300", 'ram = { origin = 0x3000_0000, size = "512K" }', "the NPU cannot reach ram"),
         ("corstone-300", 'flash = { origin = 0, size = "512K" }', "the NPU cannot reach flash"),
-        ("virtual-u55", 'npu.name = "ethos-u85-256"', "npu.name: it must be one of ethos-u55-32"),
+        ("virtual-u55", 'npu.name = "ethos-u85-64"', "npu.name: it must be one of ethos-u55-32"),
         ("virtual-u55", "npu.base = 0x2000_0000", "ram and npu.base overlap"),
         ("virtual-u55", 'npu.vela_config = "vendor.ini"', "there is no file .*vendor.ini"),
         ("virtual-u55", "npu.reaches = [{ origin = 0, size = 1, seen_at = 0x1_0000_0000 }]", "32 bits"),
