@@ -24,8 +24,11 @@ from support.example import MODEL, SAMPLES
 from tinykiln import InputError, ops
 from tinykiln.boards import find_board
 from tinykiln.device.connect import connect
+from tinykiln.device.emulators import qemu
 from tinykiln.device.unit import BoardUnit
 from tinykiln.firmware import link_image
+from tinykiln.firmware.image import Image as Flash
+from tinykiln.firmware.image import Segment
 from tinykiln.flows.validation.running import run_sample
 from tinykiln.frontends.grafting import graft
 from tinykiln.graph import ElementType, Graph, Quantization
@@ -75,6 +78,9 @@ def many_cameras(rng):
         if not graph.inputs:
             graph.add_input(one.inputs[0].type).annotations.update(one.inputs[0].annotations)
         graph.outputs += graft(one, graph, graph.inputs)
+    if rng.random() < 0.5:  # more rows than a kernel has steps
+        _, tall = alone(input_of((1, 300, 5, 1)), keys, resize="letterbox")
+        graph.outputs += graft(tall, graph, graph.inputs)
     return graph
 
 
@@ -94,7 +100,10 @@ def test_every_core_gives_the_executors_picture(name, seed):
 
 @pytest.mark.parametrize("seed", seeds(1))
 def test_no_byte_outside_the_frame_is_read(seed, tmp_path):
-    write_files(build(many_cameras(np.random.default_rng(seed)), "portable", self_test=True), tmp_path)
+    graph = many_cameras(np.random.default_rng(seed))
+    other = graph.add_input(input_of((1, 7), "int8").type)  # which the self-test stores, beside its frame
+    graph.outputs.append(graph.add(ops.Add(), other, other))
+    write_files(build(graph, "portable", self_test=True), tmp_path)
     (tmp_path / "main.c").write_text(MAIN)
     application.call(
         "gcc", *portable.STRICT, "-O0", *portable.SANITIZERS, "main.c", "model.c", "-o", "main", cwd=tmp_path
@@ -146,6 +155,8 @@ def test_the_input_never_exists_whole_and_its_conversions_cost_no_layer():
     steps = {"element_type": ElementType.INT8, "quantization": Quantization.per_tensor(1.5, -100)}
     x = graph.add(ops.Quantize(), graph.outputs[0], **steps)
     x = graph.add(ops.LeakyRelu(0.1), x, quantization=Quantization.per_tensor(1.2, -128))
+    shifts = graph.add_constant(np.int8([-90, 0, 70]), Quantization.per_tensor(0.5))
+    x = graph.add(ops.Add(), x, shifts, quantization=Quantization.per_tensor(1.3, -110))
     graph.outputs = [graph.add(ops.MaxPool(ops.Window((4, 4), (4, 4))), x)]
     library, board = build(graph, "portable", optimize="ram"), find_board("host")
     assert [layer.operator for layer in library.layers] == ["READ_FRAME", "MAX_POOL_2D"]
@@ -191,8 +202,42 @@ def test_a_float_model_is_calibrated_through_the_camera_and_its_folder_is_checke
 
     (folder / "main.c").write_text(MAIN)
     assert application.run(application.build(folder, "cortex-m4", "soft", "main.c"), "cortex-m4") == 0
-    application.call("gcc", *portable.STRICT, "main.c", "portable/model.c", "-o", "main", cwd=folder)
+    application.call("gcc", *portable.STRICT, "-O0", "main.c", "portable/model.c", "-o", "main", cwd=folder)
     application.call(str(folder / "main"))
+
+
+def test_the_exported_agent_writes_frames_to_the_applications_own_buffer(tmp_path):
+    sources, folder = needs.CHECKOUT / "tests" / "flows" / "own_firmware", tmp_path / "out"
+    tinykiln.compile_model(
+        MODEL, cpu="cortex-m4", frontend="bgr888:20x12", name="timed", agent=True, profile=True, output=folder
+    )
+    main = (
+        (sources / "main.cpp").read_text().replace('#include "digits_agent.h"', "alignas(4) char frame[720];")
+    )
+    main = main.replace("timed_run(", "timed_run_frame(").replace("arena, nullptr)", "arena, nullptr, frame)")
+    (tmp_path / "main.cpp").write_text(main)
+    flags = [
+        "-mcpu=cortex-m4",
+        *application.STRICT,
+        "-fno-exceptions",
+        "-DSERVED=timed",
+        "-DDIGITS_AGENT_ARENA_SIZE=0",
+    ]
+    files = [
+        "main.cpp",
+        "out/timed_agent.c",
+        "out/libtimed.a",
+        "-Iout",
+        "-nostartfiles",
+        f"-T{sources / 'link.ld'}",
+    ]
+    application.call("arm-none-eabi-gcc", *flags, *files, cwd=tmp_path)
+    application.call("arm-none-eabi-objcopy", "-O", "binary", "a.out", "a.bin", cwd=tmp_path)
+    needs.program("qemu-system-arm")
+    flash = Flash(Segment(0, (tmp_path / "a.bin").read_bytes()), None, b"", 0, range(0), (), ())
+    with qemu.running("mps2-an386", flash) as url:
+        assert tinykiln.validate(folder, port=url, samples=2).passed
+        assert tinykiln.profile(folder, port=url).layers[0].operator == "READ_FRAME"
 
 
 def test_an_npu_takes_the_picture_from_the_cpu():
