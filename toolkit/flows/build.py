@@ -148,6 +148,11 @@ def _compile(graph: Graph, options: BuildOptions) -> Library:
 def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_replan: bool) -> Build:
     """Raises BudgetError if the board cannot hold the library with the agent."""
     library = build_library(graph, options)
+    if library.frame >= board.ram.size:
+        raise BudgetError(
+            f"A frame takes {library.frame:,} bytes, and {board.name} has {board.ram.size:,} of RAM.",
+            f"Use a smaller frame or a larger board. If it lies in other memory, give --cpu {board.cpu}.",
+        )
     image, replanned = link_image(library, board, library.traced), False
     # Padding makes the agent's share vary a little with the plan, so a second round can be needed.
     while may_replan and not fits(board, image):

@@ -57,6 +57,7 @@ def describe_verdict(
         source_detail=source.detail,
         library_equals=source.equals,
         ram=image.ram - library.frame,
+        frame=library.frame,
         board_ram=board.ram.size if board else None,
         flash=len(image.flash.data) if board else library.flash,
         board_flash=board.flash.size if board else None,

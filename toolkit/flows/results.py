@@ -452,6 +452,8 @@ class DeployResult:
     """The runtime whose outputs are the library's, bit for bit. Empty for a model in float."""
     ram: int
     board_ram: int | None
+    frame: int = 0
+    """As in CompileResult."""
     flash: int
     board_flash: int | None
     stack: int | None
