@@ -199,8 +199,8 @@ class _Attempt:
             return
         self._widening |= Widening(float32=layers, outputs=frozenset(outputs))
         self.repairs.append(
-            f"Output {' and '.join(repr(output_name(x)) for x in outputs)} is float32, as are the "
-            f"{_layers(layers)} that put boxes on their grid: in int8, the grid would take most of the steps."
+            f"Output {' and '.join(repr(output_name(x)) for x in outputs)} is float32, with "
+            f"{_layers(layers)} in which boxes go on their grid: in int8, it would take most of the steps."
         )
 
     def _part_output(self, position: int) -> None:

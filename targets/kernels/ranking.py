@@ -6,6 +6,7 @@ the next best when the list runs out, so its memory does not grow with the numbe
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -129,9 +130,9 @@ class _Suppression:
     """Of the candidates."""
 
     @property
-    def _class_bits(self) -> int:
-        """An item of the list is a box's number, and below it a class's."""
-        return (len(self.op.thresholds) - 1).bit_length()
+    def _bits(self) -> int:
+        """An item of the list has a box's number and a class's. The one that decides ties lies higher."""
+        return (self.spec.inputs[1].layout.shape[self.op.one_class] - 1).bit_length()
 
     def emit(self) -> None:
         context, code = self.context, self.context.code
@@ -157,41 +158,41 @@ class _Suppression:
     def _candidates(self) -> Iterator[tuple[Expr, Expr]]:
         """The caller's code is written once, where a key and its item have passed their threshold."""
         code, (_, scores, *objectness) = self.context.code, self.context.inputs
-        for row in code.loop(scores.operand.height):
+        rows, classes = self.spec.inputs[1].layout.shape
+        if not self.op.one_class:
+            for kind, row in code.nest([classes, rows]):
+                with self._passing(key := _key(scores, [0, row, kind]), kind):
+                    yield key, code.let(kind * (1 << self._bits) + row)
+            return
+        for row in code.loop(rows):
             limit = self.op.objectness_limit(self.spec.node) if objectness else 0
             with code.when(_key(objectness[0], [0, row, 0]) > limit if objectness else True):
-                first = row * (1 << self._class_bits)
-                if not self.op.one_class:
-                    yield from ((key, code.let(first + at)) for key, at in self._passing(row))
-                    continue
                 best, found = code.cell(-(2**31)), code.cell(-1)
-                for key, at in self._passing(row):
-                    with code.when(key > best.value):
+                factor = [_real(x, [0, row, 0]) for x in objectness]
+                for kind in code.loop(classes):
+                    at = [0, row, kind]
+                    key = (
+                        _float_key(code, code.let(_real(scores, at) * factor[0]))
+                        if factor
+                        else _key(scores, at)
+                    )
+                    with self._passing(key, kind), code.when(key > best.value):
                         best.set(key)
-                        found.set(cast(at, "int32"))
+                        found.set(cast(kind, "int32"))
                 with code.when(found.value >= 0):
-                    yield best.value, code.let(first + found.value)
+                    yield best.value, code.let(row * (1 << self._bits) + found.value)
 
-    def _passing(self, row: Expr) -> Iterator[tuple[Expr, Expr]]:
-        """Likewise for the keys and the classes of one box."""
-        code, (_, scores, *objectness) = self.context.code, self.context.inputs
-        limits = self.op.limits(self.spec.node).astype(np.int32)
-        factor = [_real(x, [0, row, 0]) for x in objectness]
-        for at in code.loop(len(limits)):
-            index = [0, row, at]
-            key = (
-                _float_key(code, code.let(_real(scores, index) * factor[0]))
-                if factor
-                else _key(scores, index)
-            )
-            limit = self.context.table(limits).load(at) if len(set(limits)) > 1 else int(limits[0])
-            with code.when(all_of(key > limit, key <= INFINITE_KEY if factor or _is_float(scores) else True)):
-                yield key, at
+    def _passing(self, key: Expr, kind: Expr) -> AbstractContextManager[None]:
+        limits, inputs = self.op.limits(self.spec.node).astype(np.int32), self.context.inputs
+        limit = self.context.table(limits).load(kind) if len(set(limits)) > 1 else int(limits[0])
+        is_number = key <= INFINITE_KEY if len(inputs) > 2 or _is_float(inputs[1]) else True
+        return self.context.code.when(all_of(key > limit, is_number))
 
     def _keep(self, item: Expr, kept: Expr) -> Expr:
         """Writes the box after those that are kept, unless one of them rules it out. Gives 1 or 0."""
         code, output, op = self.context.code, self.context.output, self.op
-        row, kind = code.let(item >> self._class_bits), code.let(item & ((1 << self._class_bits) - 1))
+        high, low = code.let(item >> self._bits), code.let(item & ((1 << self._bits) - 1))
+        row, kind = (high, low) if op.one_class else (low, high)
         boxes, box = code.memory(self.context.scratch + 8 * self.listed, "float32"), self._box(row)
         is_kept, other, end, alike = code.cell(1), code.cell(0), code.cell(kept), code.cell(0)
         with code.while_below(other, end):

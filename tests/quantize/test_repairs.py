@@ -370,3 +370,16 @@ def test_a_repaired_model_deploys(tmp_path, make):
     case = make(tmp_path)
     result = tinykiln.deploy(case.path, calibration=case.samples, data=case.samples, samples=10)
     assert (result.failures, result.source_check, len(result.quantization.repairs)) == ((), "match", 1)
+
+
+def test_near_ties_that_change_places_are_no_loss(tmp_path):
+    text = """(float[1, 16] x) => (float[1, 12] picked) {
+        scores = MatMul(x, w)
+        _, places = TopK(scores, k)
+        values = MatMul(x, v)
+        picked = GatherElements<axis=1>(values, places)
+    }"""
+    case = Case(tmp_path, text, noise(64, 16), w=(16, 300), v=(16, 300), k=[12])
+    result = case.quantize(accuracy_output="picked")
+    assert (result.verdict, result.repairs) == ("pass", ())
+    assert result.fidelity > 0.95

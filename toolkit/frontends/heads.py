@@ -217,7 +217,7 @@ class _Search:
             for scores, alike in self._tables(lambda *_: True)
             if alike == count and scores.output != boxes.output
         ]
-        for boxes, scores, count in sorted(choices, key=lambda choice: not is_usual(choice[2])):
+        for boxes, scores, count in sorted(choices, key=lambda choice: (not is_usual(choice[2]), -choice[2])):
             is_v5 = self._has_objectness(scores, count)
             scores = scores.part(0, self.named + is_v5) if self.kind and self.named else scores
             if len(scores.columns) > is_v5 and self._are_scores(scores):
@@ -237,14 +237,14 @@ class _Search:
     def _has_objectness(self, scores: Field, count: int) -> bool:
         if self.kind:
             return self.kind == "yolov5"
-        if count / 3 in self._anchor_counts:
-            return True
+        # Version 5 has a row for each anchor, and three anchors in a cell.
         is_by_rows = (
             scores.axis == len(self.graph.outputs[scores.output].shape) - 1 and scores.columns[0] == 4
         )
-        if is_by_rows and self.named:
+        if is_by_rows and self.named and count in self._anchor_counts:
             return self.named == len(scores.columns) - 1
-        return is_by_rows and count not in self._anchor_counts and len(scores.columns) > 1
+        has_three = count / 3 in self._anchor_counts or count not in self._anchor_counts
+        return is_by_rows and has_three and len(scores.columns) > 1
 
     def fomo(self) -> Head | None:
         """A heat map. A softmax's first channel is the background. A peak suppresses the cells around it."""

@@ -54,7 +54,8 @@ class NonMaxSuppression(Op):
     """Greedy, within each class. It gives `count` rows of (box, class), the best first, and then NO_BOX.
 
     It takes boxes [n, 4] and scores [n, classes]. A third input [n, 1] is YOLOv5's objectness, which must
-    pass the least threshold itself, and multiplies the scores.
+    pass the least threshold itself, and multiplies the scores. Where a box may have several classes, equal
+    scores go by their class first.
     """
 
     kind = "NON_MAX_SUPPRESSION_V4"
@@ -76,6 +77,7 @@ class NonMaxSuppression(Op):
         shapes, rows = [x.shape for x in inputs], math.prod(inputs[0].shape[:1])
         wanted = [(rows, 4), (rows, len(self.thresholds)), (rows, 1)][: max(2, len(inputs))]
         require(shapes == wanted, f"its boxes and scores are {shapes}, not {wanted}")
+        require(self.one_class or len(inputs) == 2, "a box with an objectness has one class")
         require(self.count > 0, "it must keep at least one box")
         return [TensorType(ElementType.INT32, (self.count, 2))]
 
@@ -92,9 +94,15 @@ class NonMaxSuppression(Op):
     def objectness_limit(self, node: Node) -> int:
         return int(_stored_limits(np.array([min(self.thresholds)], np.float32), node.inputs[2])[0])
 
-    @np.errstate(all="ignore")
     def evaluate(self, node: Node, *values: Array) -> Sequence[Array]:
-        rows, classes = self._ranked(node, *values[1:])
+        return [self.kept(node, values)]
+
+    @np.errstate(all="ignore")
+    def kept(
+        self, node: Node, values: Sequence[Array], first_of_ties: Sequence[tuple[int, int]] = ()
+    ) -> Array:
+        """`first_of_ties` has boxes and classes that go before others of the same score, in that order."""
+        rows, classes = self._ranked(node, first_of_ties, *values[1:])
         boxes = _real(values[0][rows], node.inputs[0])
         first, second = boxes[:, :2], boxes[:, 2:]
         if self.centred:
@@ -113,9 +121,15 @@ class NonMaxSuppression(Op):
             overlaps = np.where((sides > 0).all(axis=1), shared / (areas + areas[at] - shared), 0)
             is_full = np.count_nonzero(kept[:, 1] == classes[at]) == self.per_class
             is_left &= (classes != classes[at]) | ~(is_full | (overlaps > np.float32(self.overlap)))
-        return [kept]
+        return kept
 
-    def _ranked(self, node: Node, scores: Array, objectness: Array | None = None) -> tuple[Array, Array]:
+    def _ranked(
+        self,
+        node: Node,
+        first_of_ties: Sequence[tuple[int, int]],
+        scores: Array,
+        objectness: Array | None = None,
+    ) -> tuple[Array, Array]:
         """The box and the class of each candidate, the best first."""
         if objectness is not None:
             product = _real(scores, node.inputs[1]) * _real(objectness, node.inputs[2])
@@ -124,8 +138,12 @@ class NonMaxSuppression(Op):
         passes = (keys > self.limits(node)) & (keys <= INFINITE_KEY)
         if self.one_class:
             passes &= np.where(passes, keys, -(2**32)).argmax(axis=1)[:, None] == np.arange(keys.shape[1])
-        rows, classes = np.nonzero(passes)
-        order = np.argsort(-keys[rows, classes], kind="stable")[: self.candidates]
+        rows, classes = np.nonzero(passes) if self.one_class else np.nonzero(passes.T)[::-1]
+        places = np.full(keys.shape, len(first_of_ties))
+        for place, pair in reversed(list(enumerate(first_of_ties))):
+            if all(0 <= at < size for at, size in zip(pair, keys.shape, strict=True)):
+                places[pair] = place
+        order = np.lexsort((places[rows, classes], -keys[rows, classes]))[: self.candidates]
         return rows[order], classes[order]
 
 

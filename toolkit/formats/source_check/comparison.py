@@ -21,8 +21,8 @@ from tinykiln.formats.input_values import Fixed, with_fixed
 from tinykiln.formats.quirks import is_approximated, roundings
 from tinykiln.formats.runtime import Runtime, RuntimeFailure, TensorDetails
 from tinykiln.formats.runtime_worker import TFLM
+from tinykiln.formats.source_check.suppression import SOURCE, with_their_ties, without_leftovers
 from tinykiln.formats.tflite.container import unpack, with_more_outputs
-from tinykiln.formats.tflite.ranking import UNWRITTEN_ROWS
 from tinykiln.formats.tflite.signal_library import HAS_GAPS
 from tinykiln.graph import Array, ElementType, Graph, Node, Output, Shape
 from tinykiln.ops import AveragePool, BatchMatMul, Linear
@@ -33,7 +33,6 @@ from tinykiln.ops.variants import Variant
 
 FLOAT_BOUND = 1e-3
 """As a share of a tensor's largest magnitude."""
-_SOURCE = "source_tensor"
 _QUANTIZED_DIMENSION_FIELD = 16
 
 
@@ -120,9 +119,9 @@ class TfliteComparison:
 
     def _layer_differences(self, runtime: Runtime, is_judged: Callable[[int], bool]) -> Iterator[str]:
         graph, unbounded = self.graph, past_crossings(self.graph)
-        layers = [x for node in graph.layers for x in node.outputs if _SOURCE in x.annotations]
+        layers = [x for node in graph.layers for x in node.outputs if SOURCE in x.annotations]
         compared = list(dict.fromkeys([*layers, *graph.outputs]))
-        judged = {x for x in compared if is_judged(x.annotations[_SOURCE])}
+        judged = {x for x in compared if is_judged(x.annotations[SOURCE])}
         gaps: dict[str, _Gap] = defaultdict(_Gap)
         state, own_state, ways = Stacks(), Stacks(), roundings(runtime.name)
 
@@ -134,6 +133,8 @@ class TfliteComparison:
                 results = dict(zip(node.outputs, evaluate_stacked(op, node, *operands), strict=True))
                 if node.output in theirs and HAS_GAPS in node.output.annotations:
                     results[node.output] = _with_gaps_as(results[node.output], theirs[node.output])
+                if (picks := with_their_ties(node, operands, theirs)) is not None:
+                    results[node.output] = picks
                 wanted = {x: theirs[x] for x in results if x in judged and not is_float(x)}
                 if any(_difference(results[x], value) for x, value in wanted.items()):
                     results = self._rounded_as_there(node, values, theirs, wanted, ways) or results
@@ -216,7 +217,7 @@ class TfliteComparison:
 
     def _runs(self, runtime: Runtime, tensors: Sequence[Output]) -> Iterator[tuple[int, list[Array], Stacks]]:
         """Some samples at a time: the first one's number, their inputs, and the runtime's `tensors`."""
-        wanted = [tensor.annotations[_SOURCE] for tensor in tensors]
+        wanted = [tensor.annotations[SOURCE] for tensor in tensors]
         # tflite-runtime overwrites inner tensors even when told to preserve them, but never an output.
         model = with_more_outputs(self._runnable, wanted)
         if runtime.name.startswith(TFLM):
@@ -230,17 +231,7 @@ class TfliteComparison:
         whole = ([repeated(x, len(each[0])) for x in with_fixed(each, fixed)] for each in stacks)
         results = runtime.run_ahead(whole, wanted, resets=has_state and not self.sequence)
         for start, inputs, found in zip(starts, stacks, results, strict=True):
-            yield start, inputs, _without_leftovers(dict(zip(tensors, found, strict=True)))
-
-
-def _without_leftovers(theirs: Stacks) -> Stacks:
-    """After the boxes that it found, a runtime leaves whatever its arena held."""
-    by_index = {x.annotations[_SOURCE]: values for x, values in theirs.items()}
-    for x, values in theirs.items():
-        if (counts := by_index.get(x.annotations.get(UNWRITTEN_ROWS))) is not None and values.ndim > 2:
-            theirs[x] = values = values.copy()
-            values[np.arange(values.shape[2]) >= counts.reshape(-1, 1, 1)] = 0
-    return theirs
+            yield start, inputs, without_leftovers(dict(zip(tensors, found, strict=True)))
 
 
 def _with_gaps_as(ours: Array, theirs: Array) -> Array:
@@ -269,7 +260,7 @@ def _io_differences(role: str, ours: Sequence[Output], theirs: Sequence[TensorDe
     if len(ours) != len(theirs):
         yield f"the file has {len(theirs)} {role}s, but the imported graph has {len(ours)}"
     for position, (tensor, info) in enumerate(zip(ours, theirs, strict=False)):
-        if tensor.annotations.get(_SOURCE) != info.tensor:
+        if tensor.annotations.get(SOURCE) != info.tensor:
             yield f"{role} {position} of the file is not {tensor.name!r}"
         # The runtime would refuse such an input, and that must not read as "not run".
         if role == "input" and (tensor.element_type, list(tensor.shape)) != (info.element_type, info.shape):

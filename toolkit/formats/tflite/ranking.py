@@ -18,6 +18,8 @@ from tinykiln.ops.rules import require_supported
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 UNWRITTEN_ROWS = "unwritten_rows"
 """Annotates a result whose last rows a runtime does not write, with the tensor that counts the rest."""
+LISTED_IN = "listed_in"
+"""Annotates a suppression with the tensors that have its boxes and, if it has several, its classes."""
 _FLOAT, _INT32 = ElementType.FLOAT32, ElementType.INT32
 _END_BEFORE = "End the model at its inputs with --end-at."
 
@@ -52,6 +54,7 @@ class _Selected:
     def __init__(self, layer: TfliteLayer, op: NonMaxSuppression, boxes: Output, scores: Output) -> None:
         limits.enforce(op.count, limits.KEPT_BOXES, "selected boxes", "Export the model with fewer.")
         self._layer, self._count, picks = layer, op.count, layer.step(op, boxes, scores)
+        picks.annotations[LISTED_IN] = tuple(layer.operator.outputs[: min(2, len(op.thresholds))])
         self._is_kept = layer.step(
             ops.Greater(), _columns(layer, picks, 0, 1), layer.graph.add_constant(np.array(NO_BOX, np.int32))
         )
