@@ -35,8 +35,10 @@ def read_frame(spec: LayerSpec) -> Candidates:
     lanes = 4 if has_lanes else 1
     taps, height = op.rows.count * op.columns.count, output.height
     used = int(op.colours.factors.any(axis=0).sum())
-    each = (
-        (2 + used * (1 if op.pixels.is_packed else 2)) * taps + 4 * np.count_nonzero(op.colours.factors) + 8
+    each: float = (
+        (2 + used * (1 if op.pixels.is_packed else 2)) * taps
+        + 4 * int(np.count_nonzero(op.colours.factors))
+        + 8
     )
     each *= 2 if spec.backend.few_registers else 1.3 if lanes > 1 else 1.1
     counts = Counts(height * spec.overheads.step + len(op.rows.first) * len(op.columns.first) * each / lanes)
