@@ -12,6 +12,8 @@ from tinykiln.targets.export.templates import template
 
 _DEFINITION = re.compile(r"^TVM_DLL (\w+ (\w+)\([^\n]*\{\n.*?^\})", re.MULTILINE | re.DOTALL)
 """What TVM writes around these is for its own runtime."""
+_UNROLL_PRAGMA = re.compile(r"^ *#pragma unroll 1\n", re.MULTILINE)
+"""TVM writes it before each while loop, and GCC warns of it."""
 _BYTES_IN_A_LINE = 32
 
 
@@ -27,6 +29,7 @@ def write_source(module: Module) -> str:
     target = tvm.target.Target("c")
     bound = tirx.transform.BindTarget(target)(tvm.IRModule(functions))
     written = str(tvm.get_global_func("target.build.c")(bound, target).inspect_source())
+    written = _UNROLL_PRAGMA.sub("", written)
     definitions = {symbol: text for text, symbol in _DEFINITION.findall(written)}
     constants = module.constants or b"\0"
     return template(__package__, "model.c.j2").render(
