@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import typer
@@ -36,7 +36,7 @@ def run_cases(numbers: Iterable[int], groups: Sequence[Seeds], deploy_every: int
         with tempfile.TemporaryDirectory(prefix="tinykiln-fuzz-") as folder:
             model = Path(folder, f"case{case.suffix}")
             model.write_bytes(case.data)
-            inspected = capped.run(["inspect", str(model)])
+            inspected = capped.run(partial(main, ["inspect", str(model)]))
             yield Trial(number, case, "inspect", inspected)
             if inspected.kind != capped.SUCCESS:
                 continue
@@ -44,7 +44,9 @@ def run_cases(numbers: Iterable[int], groups: Sequence[Seeds], deploy_every: int
             if survivors % deploy_every == 0:
                 output = ["--cpu", _CPUS[number % len(_CPUS)], "-o", str(Path(folder, "library"))]
                 for command, flags in (("compile", output), ("deploy", ["--samples", "2"])):
-                    yield Trial(number, case, command, capped.run([command, str(model), *flags]))
+                    yield Trial(
+                        number, case, command, capped.run(partial(main, [command, str(model), *flags]))
+                    )
 
 
 def _warm_up(groups: Sequence[Seeds]) -> None:

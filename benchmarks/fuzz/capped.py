@@ -1,4 +1,4 @@
-"""Runs the command line's own entry in a forked process, which saves importing everything for each case."""
+"""Runs a command or a reader in a forked process, which saves importing everything for each case."""
 
 import os
 import re
@@ -7,11 +7,9 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
-
-from tinykiln.cli.entry import main
 
 MEMORY = 2 * 10**9
 """Bytes of address space, with the libraries' own."""
@@ -41,12 +39,13 @@ class Outcome:
         return FAULT if self.status else SUCCESS
 
 
-def run(arguments: Sequence[str]) -> Outcome:
+def run(work: Callable[[], int]) -> Outcome:
+    """`work` gives an exit status."""
     with tempfile.TemporaryFile() as log:
         sys.stdout.flush()
         child = os.fork()
         if not child:
-            _be_the_child(arguments, log.fileno())
+            _be_the_child(work, log.fileno())
         _, status, usage = os.wait4(child, 0)
         log.seek(0)
         output = log.read().decode(errors="replace")
@@ -55,7 +54,7 @@ def run(arguments: Sequence[str]) -> Outcome:
     )
 
 
-def _be_the_child(arguments: Sequence[str], log: int) -> NoReturn:
+def _be_the_child(work: Callable[[], int], log: int) -> NoReturn:
     status = _UNCAUGHT
     try:
         os.dup2(log, 1)
@@ -65,7 +64,7 @@ def _be_the_child(arguments: Sequence[str], log: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
         signal.signal(signal.SIGXCPU, lambda _, frame: traceback.print_stack(frame))
         signal.alarm(_STALLED_SECONDS)
-        status = main(arguments)
+        status = work()
     except BaseException:
         traceback.print_exc()
     finally:

@@ -1,6 +1,7 @@
 """The values that mutations put in."""
 
 import math
+import re
 from collections.abc import Sequence
 from random import Random
 from typing import Any, TypeVar
@@ -92,3 +93,31 @@ def mutate_bytes(data: bytes, rng: Random) -> bytes:
         else:
             del result[at + 1 : at + 1 + length if way == 18 else None]
     return bytes(result)
+
+
+def mutate_text(data: bytes, rng: Random) -> bytes:
+    """Words, numbers and lines change, so that the file mostly still parses."""
+    words = re.findall(r"[\w.+-]+|\W", data.decode())
+    odd = [
+        *map(str, INTEGERS),
+        "",
+        "-0.5",
+        "1e30",
+        "1e-30",
+        "nan",
+        "inf",
+        "true",
+        "[]",
+        '""',
+        "9" * 400,
+        "\u00e9",
+    ]
+    for _ in range(rng.choice((1, 1, 2, 4))):
+        values = [at for at, word in enumerate(words) if word[-1:].isdigit()]
+        at = rng.choice(values) if values and rng.random() < 0.6 else rng.randrange(len(words))
+        words[at] = rng.choice(odd if rng.random() < 0.7 else words)
+    lines = "".join(words).splitlines(keepends=True) or [""]
+    if rng.random() < 0.3:
+        at = rng.randrange(len(lines))
+        lines[at : at + 1] = rng.choices(lines, k=rng.choice((0, 1, 3)))
+    return "".join(lines).encode()

@@ -7,7 +7,7 @@ import pytest
 from pyocd.target import BUILTIN_TARGETS, TARGET
 
 import tinykiln
-from support import application, handmade
+from support import application, handmade, packs
 from support.bare_chip import BareChip
 from support.example import MODEL, run_json
 from tinykiln import InputError
@@ -16,42 +16,17 @@ from tinykiln.boards.any_chip import UnknownCoreError
 from tinykiln.boards.targets import find_target
 from tinykiln.firmware.build import link_image
 
-ALGORITHM = """
-__attribute__((section("PrgCode"))) int Init(void) { return 0; }
-__attribute__((section("PrgCode"))) int UnInit(void) { return 0; }
-__attribute__((section("PrgCode"))) int EraseSector(void) { return 0; }
-__attribute__((section("PrgCode"))) int ProgramPage(void) { return 0; }
-__attribute__((section("PrgData"))) int scratch = 1;
-__attribute__((section("DevDscr"))) const struct {
-    short version; char name[128]; short kind; unsigned start, size, page, reserved; char empty;
-    unsigned program_ms, erase_ms, sectors[4];
-} FlashDevice = {0x101, "Flash", 1, 0x08000000, 0x40000, 256, 0, 0xFF, 100, 100, {2048, 0, ~0u, ~0u}};
-"""
-DESCRIPTION = """<package><vendor>Acme</vendor><name>DFP</name><devices><family Dfamily="A" Dvendor="Acme:1">
-<processor {processor}/><device Dname="AC-100">
-<memory name="Flash" access="rx" start="0x08000000" size="0x40000" startup="1" default="1"/>
-<memory name="Backup" access="rw" start="0x10000000" size="0x1000"/>
-<memory name="SRAM" access="rwx" start="0x20000000" size="{ram}" default="1"/>
-<algorithm name="flash.flm" start="0x08000000" size="0x40000" default="1"/>
-</device></family></devices></package>"""
-
 
 def image_for(board):
     return link_image(handmade.library(board.cpu), board)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def make_pack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pack")
-    (folder / "flash.c").write_text(ALGORITHM)
-    (folder / "link.ld").write_text("SECTIONS { PrgCode 0 : { *(PrgCode) } PrgData : { *(PrgData) } }")
-    flags = "-mcpu=cortex-m0 -Os -nostdlib -T link.ld flash.c -o flash.flm"
-    application.call("arm-none-eabi-gcc", *flags.split(), cwd=folder)
-
-    def make(processor, ram=0x10000):
-        with zipfile.ZipFile(path := folder / "acme.pack", "w") as pack:
-            pack.writestr("Acme.DFP.pdsc", DESCRIPTION.format(processor=processor, ram=ram))
-            pack.write(folder / "flash.flm", "flash.flm")
+    def make(processor):
+        with zipfile.ZipFile(path := tmp_path_factory.mktemp("pack") / "acme.pack", "w") as pack:
+            for name, data in packs.files(processor).items():
+                pack.writestr(name, data)
         return path
 
     return make

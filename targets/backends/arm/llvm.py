@@ -124,7 +124,9 @@ def generate_assembly(
     if exact_floats and float_abi in ("softfp", "hard"):
         functions = {name: _unfused(function) for name, function in functions.items()}
     entry = functions[module.entry]
-    imported = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_support(module, wrapping)), entry.body)
+    imported = tirx.AttrStmt(
+        0, "pragma_import_llvm", tvm.ir.StringImm(_support(module, wrapping)), entry.body
+    )
     functions[module.entry] = entry.with_body(imported)
     target = _target(cpu, float_abi)
     bound = tirx.transform.BindTarget(target)(tvm.IRModule(functions))
