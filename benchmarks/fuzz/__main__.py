@@ -43,7 +43,7 @@ def main() -> int:
 
 
 def _table(counts: Counter[tuple[str, ...]]) -> list[str]:
-    kinds = (capped.SUCCESS, capped.REFUSED, capped.TOO_LARGE, capped.FAULT)
+    kinds = (capped.SUCCESS, capped.REFUSED, capped.TOO_LARGE, capped.UNCHECKED, capped.FAULT)
     rows = sorted({key[:-1] for key in counts}, key=lambda row: (COMMANDS.index(row[0]), row))
     cells = [[*row, *(str(counts[*row, kind]) for kind in kinds)] for row in rows]
     return table([["command", "format", "mutated", *kinds], *cells])

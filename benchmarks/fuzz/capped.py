@@ -18,6 +18,7 @@ _STALLED_SECONDS = 300
 """On the clock, for a process that waits for ever and so uses no CPU."""
 _UNCAUGHT = 70
 SUCCESS, REFUSED, TOO_LARGE, FAULT = "success", "status 2", "does not fit the board", "fault"
+UNCHECKED = "no runtime runs it"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Outcome:
             return FAULT
         if self.status == 1 and re.search(r"^Error: .*does not fit", self.output, re.M):
             return TOO_LARGE
+        if (
+            self.status == 1
+            and "The import could not be checked" in self.output
+            and "differs" not in self.output
+        ):
+            return UNCHECKED
         if self.status == 2 and re.search(r"^Error: \S", self.output, re.M):
             return REFUSED
         return FAULT if self.status else SUCCESS

@@ -97,6 +97,13 @@ def test_an_empty_edge_is_refused(tmp_path, text):
         tinykiln.deploy(saved(model(text, one=[1]), tmp_path), samples=2)
 
 
+def test_inputs_that_share_a_name_are_refused(tmp_path):
+    made = model("(float[2] x) => (y) { y = Relu(x) }")
+    made.graph.input.append(made.graph.input[0])
+    with pytest.raises(InputError, match="two of its inputs are named 'x'"):
+        load_model(saved(made, tmp_path))
+
+
 @pytest.fixture
 def external(tmp_path):
     (tmp_path / "model").mkdir()

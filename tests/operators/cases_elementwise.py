@@ -68,6 +68,7 @@ def arithmetic():
     ):
         a, b, result = (Tensor("int16", SHAPE, 2.0**power) for power in (-12, -15, -12))
         yield Case(operator, [a, b], [result], options, label="powers of two")
+        yield Case(operator, [a, b], [result], None, label="powers of two with no options")
     for span in ((1, 9), (-9, -1)):
         yield from binary("DIV", [*FLOAT, "int32"], options=schema.DivOptionsT(), span=span)
         yield from binary("FLOOR_DIV", [*FLOAT, "int8", "int16", "int32"], span=span)

@@ -1,5 +1,6 @@
 """From an ONNX model to a verified graph: walks its nodes and bodies, and gathers what is refused."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -116,7 +117,9 @@ class _OnnxReader:
         return Imported(graph, {place: x.value for place, x in fixed.items()})
 
     def _read_inputs(self, inputs: Sequence[ValueInfoProto], input_shapes: Sequence[str]) -> None:
-        types = {}
+        types, names = {}, Counter(info.name for info in inputs)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise GraphError(f"two of its inputs are named {twice[0]!r}")
         for info in inputs:
             try:
                 types[info.name] = io.declared_type(info)

@@ -38,7 +38,8 @@ def _read_arithmetic(kind: type[ops.Mul | ops.Div], layer: TfliteLayer) -> Outpu
 
 def _read_additive(kind: type[ops.Additive], layer: TfliteLayer) -> Output:
     types = [*(x.type for x in _operands(layer)), layer.declared]
-    shifts_only = layer.options.potScaleInt16 and all(
+    # With no table of options, the runtimes take zeros, and not the schema's defaults.
+    shifts_only = (layer.options is layer.operator.options and layer.options.potScaleInt16) and all(
         type.element_type is ElementType.INT16 and type.quantization and _is_power_of_two(type.scale)
         for type in types
     )
