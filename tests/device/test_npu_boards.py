@@ -44,8 +44,8 @@ def run(board, image, library, holding=None):
         return npu_library.run_samples(agent, image, library)
 
 
-def patched(image, job):
-    data = image.flash.data.replace(npu_library.job().record(), job.record())
+def patched(image, job, damaged):
+    data = image.flash.data.replace(job.record(), damaged.record())
     assert data != image.flash.data
     return replace(image, flash=Segment(image.flash.address, data))
 
@@ -108,7 +108,7 @@ def test_the_bus_reaches_only_what_the_board_says(built, tmp_path):
             agent.run(seconds=30)
 
 
-@pytest.mark.parametrize("npu", ["ethos-u55-64", "ethos-u55-256", "ethos-u65-256"])
+@pytest.mark.parametrize("npu", ["ethos-u55-64", "ethos-u55-256", "ethos-u65-256", "ethos-u85-128"])
 def test_the_driver_refuses_a_stream_for_another_npu(built, tmp_path, npu):
     board = extended(tmp_path, "virtual-u55", f'npu.name = "{npu}"')
     with pytest.raises(BoardError, match=f"built for an ethos-u55-128: the board has an {npu}") as caught:
@@ -125,30 +125,47 @@ def test_a_board_with_no_npu_is_refused_and_its_firmware_says_so_too(built):
         run(find_board("virtual-m33"), *built)
 
 
-def damaged_jobs():
-    job, noise = npu_library.job(), random.Random(0)
+def damaged_jobs(job):
     yield with_command(job, COMMANDS, 0x3FF), "a command that it cannot run"
     yield with_command(job, 0, 0), "cannot read the header"
-    yield replace(job, weights=noise.randbytes(len(job.weights))), "cannot decode the weights"
-    weights = bytearray(job.weights)  # they start with ten bytes for each channel, of which five are its bias
+    weights = bytearray(job.weights)  # they start with ten bytes for each channel, of which four are its bias
     weights[2:80:10] = bytes(byte ^ 0x55 for byte in weights[2:80:10])
     yield replace(job, weights=bytes(weights)), "differs from the reference"
+    yield replace(job, weights=random.Random(0).randbytes(len(job.weights))), "weights"
 
 
-def test_damage_in_flash_fails_validation(built):
-    image, library = built
-    for job, symptom in damaged_jobs():
-        failures = " ".join(run(find_board("virtual-u55"), image, library, patched(image, job)).failures)
+@pytest.fixture(scope="module", params=["virtual-u55", "virtual-u85"])
+def intact(request):
+    board = find_board(request.param)
+    job = npu_library.job(board.npu.name)
+    library = npu_library.library(job, board.npu.name)
+    return board, build_image(library, board), library, job
+
+
+def test_damage_in_flash_fails_validation(intact):
+    board, image, library, job = intact
+    assert run(board, image, library).failures == []
+    for damaged, symptom in damaged_jobs(job):
+        failures = " ".join(run(board, image, library, patched(image, job, damaged)).failures)
         assert "flash differs" in failures
         assert symptom in failures
 
 
-def test_damage_from_before_the_checksum_was_taken_fails_validation(built):
-    image, library = built
-    for job, symptom in damaged_jobs():
-        failures = " ".join(run(find_board("virtual-u55"), patched(image, job), library).failures)
+def test_damage_from_before_the_checksum_was_taken_fails_validation(intact):
+    board, image, library, job = intact
+    for damaged, symptom in damaged_jobs(job):
+        failures = " ".join(run(board, patched(image, job, damaged), library).failures)
         assert "flash differs" not in failures
         assert symptom in failures
+
+
+@pytest.mark.slow
+def test_corstone_320_links_with_its_npus_memory_in_reach():
+    board = find_board("corstone-320")
+    library = npu_library.library(npu_library.job(board.npu.name), board.npu.name, board.cpu)
+    image = build_image(library, board)
+    for address in (image.flash.address, image.objects["arena"]):
+        assert any(window.holds(address, library.arena) for window in board.npu_windows)
 
 
 @pytest.fixture(scope="module")

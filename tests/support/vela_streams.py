@@ -13,6 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tinykiln.device.emulators.ethos_u import BusError, EthosU
+from tinykiln.targets.ethos_u.target import find_npu
 
 STATUS, CMD, RESET, QBASE, QREAD, QSIZE, PROT, CONFIG = 4, 8, 0xC, 0x10, 0x18, 0x20, 0x24, 0x28
 REGIONCFG, BASEP = 0x3C, 0x80
@@ -41,7 +42,7 @@ def run_vela(model, npu="ethos-u55-128", memory_mode="Shared_Sram", flags=()):
     # The legacy core would otherwise take these over from the model before.
     tensor.TensorAddressMap.address_map.clear()
     weight_compressor.CompressedWeightCache.cache.clear()
-    system = "Ethos_U65_High_End" if "u65" in npu else "Ethos_U55_High_End_Embedded"
+    system = find_npu(npu).system_config
     settings = f"--accelerator-config {npu} --system-config {system} --memory-mode {memory_mode}".split()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()) as log:
         (path := Path(folder, "m.tflite")).write_bytes(model)

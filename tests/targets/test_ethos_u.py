@@ -25,6 +25,7 @@ def mlperf(name):
         ("sww", "u55-128", "ram"),
         ("resnet", "u65-256", "ram"),
         ("vww", "u55-128", "speed"),
+        ("kws", "u85-256", "speed"),
     ],
 )
 def test_mlperf_models_are_one_job_as_small_as_velas_own(name, npu, goal):

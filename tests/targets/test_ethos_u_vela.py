@@ -61,12 +61,13 @@ def test_other_npus_are_refused(name, cause):
 
 
 @pytest.mark.slow
-def test_jobs_are_those_of_velas_command_line(tmp_path):
+@pytest.mark.parametrize("npu", ["ethos-u65-512", "ethos-u85-2048"])
+def test_jobs_are_those_of_velas_command_line(tmp_path, npu):
     config = vendor_file(tmp_path)
-    flags = "--accelerator-config ethos-u65-512 --system-config Slow --memory-mode Small --output-format raw"
+    flags = f"--accelerator-config {npu} --system-config Slow --memory-mode Small --output-format raw"
     command = [sys.executable, "-m", "ethosu.vela", MODEL, "--config", config, "--output-dir", tmp_path]
     subprocess.run([*command, *flags.split()], check=True, capture_output=True)
-    with npu_boards.vela("u65-512", vela_config=config, system_config="Slow") as vela:
+    with npu_boards.vela(npu, vela_config=config, system_config="Slow") as vela:
         job = vela.compile(MODEL.read_bytes(), Aim())
         assert vela.compile(MODEL.read_bytes(), Aim()) == job
         assert (vela.settings.clock, vela.settings.memory_mode) == (160_000_000, "Small")

@@ -62,10 +62,7 @@ def shift_counts(values: Values, most: int) -> Values:
 
 
 def interpolated(table: bytes, index: Values) -> Values:
-    """With 7 bits of fraction. Each of 512 entries is a value, and its rise over the next 128 inputs."""
+    """Each of 512 entries is an int16, and its rise over the next 128 inputs."""
     pairs = np.frombuffer(table, "<i2").reshape(512, 2).astype(np.int64)
-    return (pairs[index >> 7, 0] << 7) + pairs[index >> 7, 1] * (index & 127)
-
-
-def interpolated_int16(table: bytes, index: Values) -> Values:
-    return (interpolated(table, index) + 64 >> 7).clip(-(1 << 15), (1 << 15) - 1)
+    values: Values = pairs[index >> 7, 0] + (pairs[index >> 7, 1] * (index & 127) + 64 >> 7)
+    return values.clip(-(1 << 15), (1 << 15) - 1)

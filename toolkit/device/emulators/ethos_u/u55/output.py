@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinykiln.device.emulators.ethos_u.arithmetic import Rounding, interpolated_int16, rescale
+from tinykiln.device.emulators.ethos_u.arithmetic import Rounding, interpolated, rescale
 from tinykiln.device.emulators.ethos_u.commands import Registers
 from tinykiln.device.emulators.ethos_u.faults import Fault
 from tinykiln.device.emulators.ethos_u.feature_map import FeatureMap, Values
@@ -68,5 +68,5 @@ class OutputStage:
             entries = np.frombuffer(self._memory.table(table, 32 * self._map.bits), self._map.dtype)
             return entries[index].astype(np.int64)
         if index_bits == 16 and self._map.dtype == "<i2":
-            return interpolated_int16(self._memory.table(table, 2048), index)
+            return interpolated(self._memory.table(table, 2048), index)
         raise Fault(f"a table from {index_bits} bits to {self._map.dtype.name} is not modelled")

@@ -1,4 +1,4 @@
-"""The commands of the U85, but for branches and the DMA's indices, which tinykiln's jobs never have."""
+"""The commands of the U85, but for branches and the DMA's strides and indices, which our jobs lack."""
 
 from tinykiln.device.emulators.ethos_u.commands import (
     PAYLOAD,
@@ -14,10 +14,8 @@ _REGISTERS = SHARED_REGISTERS | {
     **numbered(0x12A, "RESIZE_", "X_SCALE_N_M1 Y_SCALE_N_M1 X_OFFSET Y_OFFSET"),
     **numbered(0x12E, "", "WEIGHT_FORMAT"),
     **numbered(PAYLOAD | 0x25, "", "IFM_SCALE IFM2_SCALE OP_SCALAR"),
-    **numbered(PAYLOAD | 0x33, "DMA0_", "SRC_STRIDE0 SRC_STRIDE1 DST_STRIDE0 DST_STRIDE1"),
-    **numbered(
-        PAYLOAD | 0x92, "", "WEIGHT2_BASE WEIGHT2_LENGTH WEIGHT3_BASE WEIGHT3_LENGTH RESIZE_X RESIZE_Y"
-    ),
+    **numbered(PAYLOAD | 0x92, "WEIGHT", "2_BASE 2_LENGTH 3_BASE 3_LENGTH"),
+    **numbered(PAYLOAD | 0x96, "RESIZE_", "X_STEP Y_STEP"),
 }
 _BITS = {
     **{name: 0xFF for code, name in _REGISTERS.items() if code & PAYLOAD},
@@ -37,7 +35,6 @@ _BITS = {
     "ACTIVATION": 0x10FF,
     "WEIGHT_FORMAT": 0x11,
     "BLOCKDEP": 7,
-    "DMA0_SRC_REGION": 0x607,
     "DMA0_DST_REGION": 0x107,
     **dict.fromkeys(["IFM_PRECISION", "IFM2_PRECISION"], 0xC04D),
     **dict.fromkeys(["IFM_BROADCAST", "IFM2_BROADCAST"], 0xF),
@@ -45,6 +42,6 @@ _BITS = {
     **dict.fromkeys(["OFM_BLK_WIDTH_M1", "OFM_BLK_HEIGHT_M1"], 0x7F),
     **dict.fromkeys(["RESIZE_X_SCALE_N_M1", "RESIZE_Y_SCALE_N_M1"], 0x7FF),
     **dict.fromkeys(["RESIZE_X_OFFSET", "RESIZE_Y_OFFSET"], 0xFFF),
-    **dict.fromkeys(["RESIZE_X", "RESIZE_Y"], 0x7FFF),
+    **dict.fromkeys(["RESIZE_X_STEP", "RESIZE_Y_STEP"], 0x7FFF),
 }
 COMMANDS = CommandSet(SHARED_OPERATIONS | {0x007: "RESIZE"}, _REGISTERS, SHARED_BITS | _BITS)

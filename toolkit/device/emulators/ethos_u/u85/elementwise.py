@@ -9,7 +9,6 @@ from tinykiln.device.emulators.ethos_u.u85.output import OutputStage, Scale
 from tinykiln.device.emulators.ethos_u.u85.state import NOWHERE, State, U85Map
 
 MUL, ADD, SUB, MIN, MAX, LRELU, ABS, CLZ, SHR, SHL = range(10)
-NOT = 36
 SCALAR = 8
 _OF_SCALED_OPERANDS = {ADD: np.add, SUB: np.subtract, MIN: np.minimum, MAX: np.maximum}
 
@@ -40,7 +39,7 @@ def _unary(mode: int, x: _Operand, state: State) -> Values:
         return np.where(x.values < 0, below, x.scaled())
     if mode == ABS:
         return abs(x.scaled())
-    return ~x.unscaled() if mode == NOT else leading_zeros(x.unscaled())
+    return leading_zeros(x.unscaled())
 
 
 def _binary(mode: int, a: _Operand, b: _Operand, scale: Scale) -> Values:
@@ -56,7 +55,7 @@ def _binary(mode: int, a: _Operand, b: _Operand, scale: Scale) -> Values:
 
 
 def elementwise(state: State, mode: int) -> None:
-    if mode > SHL and mode != NOT:
+    if mode > SHL:
         raise Fault(f"elementwise mode {mode} is not modelled")
     if state.registers["IFM_UPSCALE"]:
         raise Fault("upscaling is not modelled for an elementwise operation")
@@ -66,7 +65,7 @@ def elementwise(state: State, mode: int) -> None:
         raise Fault("counts of leading zeros are modelled only for 32-bit values")
     if mode == MUL and first.bits == 32:
         scale = scale._replace(multiplier=1)  # such a product gets only the shift
-    if mode in (LRELU, ABS, CLZ, NOT):
+    if mode in (LRELU, ABS, CLZ):
         values = _unary(mode, first, state)
     else:
         values = _binary(mode, first, _Operand("IFM2", state, shape), scale)

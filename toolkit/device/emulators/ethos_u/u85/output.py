@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinykiln.device.emulators.ethos_u.arithmetic import Rounding, interpolated, interpolated_int16, rescale
+from tinykiln.device.emulators.ethos_u.arithmetic import Rounding, interpolated, rescale
 from tinykiln.device.emulators.ethos_u.commands import Registers
 from tinykiln.device.emulators.ethos_u.faults import Fault
 from tinykiln.device.emulators.ethos_u.feature_map import Values
@@ -12,14 +12,7 @@ from tinykiln.device.emulators.ethos_u.u85.state import CHAINED, State, U85Map
 
 GLOBAL_SCALE, NO_CLIPPING = 1 << 8, 1 << 12
 TANH, SIGMOID = 10, 11
-_TABLES = {
-    1: ("u1", "u1"),
-    4: ("i1", "i1"),
-    5: ("i1", "<i2"),
-    7: ("i1", "<i4"),
-    8: ("<i2", "<i2"),
-    9: ("<i2", "<i4"),
-}
+_TABLES = {1: ("u1", "u1"), 4: ("i1", "i1"), 7: ("i1", "<i4"), 8: ("<i2", "<i2")}
 """The types of each function's index and result."""
 _AXES = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
 
@@ -71,7 +64,7 @@ class OutputStage:
         if function in (TANH, SIGMOID):
             raise Fault("the built-in tanh and sigmoid are not modelled, since their steps are not published")
         if function and function not in _TABLES:
-            raise Fault(f"activation function {function} is reserved")
+            raise Fault(f"activation function {function} is not modelled")
         index, result = map(np.dtype, _TABLES[function]) if function else (self.map.dtype,) * 2
         if result != self.map.dtype:
             raise Fault(f"a table of {result.name} for an output of {self.map.dtype.name} is not modelled")
@@ -83,9 +76,9 @@ class OutputStage:
     def _clipped(self, values: Values, dtype: np.dtype[Any]) -> Values:
         limits, registers = np.iinfo(dtype), self._registers
         if registers["ACTIVATION"] & NO_CLIPPING:
-            if limits.bits >= 32 and not limits.min <= values.min() <= values.max() <= limits.max:
+            if not limits.min <= values.min() <= values.max() <= limits.max:
                 raise Fault(f"a result overflows {dtype.name}, which is not modelled")
-            return values.astype(dtype).astype(np.int64)
+            return values
         names = "ACTIVATION_MIN", "ACTIVATION_MAX"
         low, high = (registers.signed(name) if limits.min else registers[name] for name in names)
         if not limits.min <= low <= high <= limits.max:
@@ -97,7 +90,7 @@ class OutputStage:
         data = self._memory.table(table * size // 256, size)
         if index_size == 1:
             return np.frombuffer(data, self.map.dtype)[index].astype(np.int64)
-        return (interpolated_int16 if self.map.bits == 16 else interpolated)(data, index)
+        return interpolated(data, index)
 
     def _arranged(self, values: Values) -> Values:
         reverse, order = (
@@ -106,6 +99,8 @@ class OutputStage:
         )
         if order not in _AXES:
             raise Fault(f"transposition {order} is reserved")
+        if reverse == 3:
+            raise Fault("reversing the channels is not modelled")
         if bool(reverse) + bool(order) + (self.map.storage == CHAINED) > 1:
             raise Fault("an output can be only one of reversed, transposed and chained")
         return np.flip(values, reverse - 1) if reverse else values.transpose(_AXES[order])

@@ -25,12 +25,12 @@ class _Axis(NamedTuple):
 
 
 def _axis(registers: Registers, letter: str, extent: str) -> _Axis:
-    name, whole = f"RESIZE_{letter}", registers.count(f"RESIZE_{letter}_SCALE_N")
+    name, whole = f"RESIZE_{letter}_STEP", registers.count(f"RESIZE_{letter}_SCALE_N")
     step = registers.field(name, 32, 4) * whole + registers.field(name, 0, 16)
     block_step = registers.field(name, 36, 11) * whole + registers.field(name, 16, 16)
-    offset = registers.signed(f"{name}_OFFSET", 12)
+    offset = registers.signed(f"RESIZE_{letter}_OFFSET", 12)
     if block_step != step * registers[f"OFM_BLK_{extent}_M1"] or not -whole <= offset < whole:
-        raise Fault(f"the steps and the offset of {name} do not fit its scale and its block")
+        raise Fault(f"{name} and the offset do not fit the scale and the block")
     first, past = np.divmod(np.arange(registers.count(f"OFM_{extent}")) * step + offset, whole)
     last = registers[f"KERNEL_{extent}_M1"]
     return _Axis(first.clip(0, last), (first + 1).clip(0, last), past, whole)

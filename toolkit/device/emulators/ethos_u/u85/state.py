@@ -24,7 +24,7 @@ class State:
 
 
 class U85Map(FeatureMap):
-    TYPES: ClassVar = FeatureMap.TYPES | {(2, 0): "<u4", (3, 1): "<i8"}
+    TYPES: ClassVar = FeatureMap.TYPES | {(3, 1): "<i8"}
 
     def __init__(self, name: str, state: State) -> None:
         super().__init__(name, state.registers, state.memory)
@@ -32,7 +32,7 @@ class U85Map(FeatureMap):
         self.storage = state.registers[f"{name}_PRECISION"] >> 14
 
     def read(self, shape: Shape) -> Values:
-        self._require_storage(TILED)
+        self._require_tiles()
         return super().read(shape)
 
     def read_operand(self, shape: Shape) -> Values:
@@ -48,10 +48,10 @@ class U85Map(FeatureMap):
         if self.storage == CHAINED:
             self._chain[self._registers[f"{self._name}_REGION"]] = values.astype(self.dtype)
         else:
-            self._require_storage(TILED)
+            self._require_tiles()
             super().write(values)
             self._chain.clear()
 
-    def _require_storage(self, storage: int) -> None:
-        if self.storage != storage:
+    def _require_tiles(self) -> None:
+        if self.storage != TILED:
             raise Fault(f"storage mode {self.storage} of {self._name} is not modelled for this operation")

@@ -105,14 +105,14 @@ class _Order(NamedTuple):
         for turn, outputs in enumerate(spans(self.outputs, self.block_depth)):
             yield from product([outputs], inputs[:: -1 if turn % 2 else 1])
 
-    def count(self) -> int:
+    def stored_count(self) -> int:
         wide = sum(round_up(len(x), self.microblock_depth) for x in spans(self.outputs, self.block_depth))
         return wide * round_up(self.kernel.inputs, self.input_group) * sum(x.size for x in self.sub_kernels())
 
 
 def _merged(streams: tuple[bytes, ...], order: _Order, is_fast: bool) -> NDArray[np.int16]:
     """The cores' shares as one stream."""
-    count, cores = order.count(), order.variant.cores
+    count, cores = order.stored_count(), order.variant.cores
     require_at_most(count, 4 * MAX_ELEMENTS, "stored weights")
     if is_fast:
         turn = order.microblock_depth * order.input_group * order.positions_at_once // cores

@@ -15,7 +15,7 @@ from tinykiln.device.emulators.ethos_u.u85.output import OutputStage
 from tinykiln.device.emulators.ethos_u.u85.state import NOWHERE, State, U85Map
 from tinykiln.device.emulators.ethos_u.u85.weights import read_scales, read_weights
 
-MAX, AVERAGE, REDUCE_SUM, SUM, NONE, MIN, ARGMAX_X, ARGMAX_Y = range(8)
+MAX, AVERAGE, REDUCE_SUM, SUM, NONE, MIN, ARGMAX_X = range(7)
 RESET, KEEP, FROM_IFM2 = range(3)
 NO_OUTPUT = 1 << 6
 LARGEST_AVERAGE = 8
@@ -63,23 +63,25 @@ def multiply_matrices(state: State) -> None:
     """IFM2 holds the weights, with a column for each output channel."""
     window, weights = SlidingWindow(state.registers, U85Map("IFM", state)), U85Map("IFM2", state)
     kernel = window.kernel(is_depthwise=False)
-    if window.reach != (1, 1) or weights.bits != kernel.input_bits or state.registers["WEIGHT_FORMAT"]:
-        raise Fault("weights from IFM2 are modelled only for a plain 1x1 kernel of the input's width")
+    is_plain = window.reach == (1, 1) and window.shape[0] == 1 and not state.registers["WEIGHT_FORMAT"]
+    if not is_plain or weights.bits != kernel.input_bits:
+        raise Fault("weights from IFM2 are modelled only for one row and a 1x1 kernel of the input's type")
     matrix = weights.read((1, window.shape[2], window.depth)).transpose(0, 2, 1)
     _finish(state, window.convolved(matrix[np.newaxis].astype(np.float64), is_depthwise=False))
 
 
-def _places_of_maxima(state: State, window: SlidingWindow, axis: int) -> Values:
+def _places_of_maxima(state: State, window: SlidingWindow) -> Values:
     """They lie above the 16 bits of the value, which the output's scale must drop."""
     scale = OutputStage(state).global_scale
-    if scale[:3] != (1, 16, Rounding.FLOOR) or window.reach[1 - axis] != 1 or window.is_padded:
-        raise Fault("ARGMAX is modelled only for the index along one axis, with no padding")
+    if scale[:3] != (1, 16, Rounding.FLOOR) or window.reach[0] != 1 or window.is_padded:
+        raise Fault("ARGMAX is modelled only for the index along a row, with no padding")
     places: Values = window.over(window.read()).reshape(*window.shape, -1).argmax(3)
     return places << 16
 
 
 def pool(state: State, mode: int) -> None:
-    starts_afresh = state.registers["ACC_FORMAT"] & (NO_OUTPUT | 3 << 4) == 0
+    if mode > ARGMAX_X:
+        raise Fault(f"pooling mode {mode} is not modelled")
     if mode == NONE:
         _finish(state, np.zeros(output_shape(state.registers), np.int64))
         return
@@ -91,7 +93,7 @@ def pool(state: State, mode: int) -> None:
         _finish(state, window.maxima(1 if mode == MAX else -1), np.maximum if mode == MAX else np.minimum)
     elif mode in (SUM, REDUCE_SUM):
         _finish(state, window.sums(over_channels=mode == REDUCE_SUM))
-    elif not starts_afresh:
+    elif state.registers.field("ACC_FORMAT", 4, 2) != RESET or state.registers["ACC_FORMAT"] & NO_OUTPUT:
         raise Fault(f"pooling mode {mode} is modelled only as one operation")
     elif mode == AVERAGE:
         if max(window.reach) > LARGEST_AVERAGE:
@@ -100,4 +102,4 @@ def pool(state: State, mode: int) -> None:
             OutputStage(state).global_scale.require_one()
         _finish(state, window.averaged(window.sums()))
     else:
-        _finish(state, _places_of_maxima(state, window, int(mode == ARGMAX_X)))
+        _finish(state, _places_of_maxima(state, window))
