@@ -6,6 +6,7 @@ QUANTIZE, and compiled as one table.
 
 from tinykiln import ops
 from tinykiln.graph import ElementType, Node, Quantization
+from tinykiln.ops.ranking import TopK
 from tinykiln.quantize.values import Range
 
 _SHARING = (
@@ -18,7 +19,7 @@ _IN_BOTH = (
 )  # fmt: skip
 _ONLY_INT8 = (
     ops.HardSwish, ops.Gelu, ops.PRelu, ops.SquaredDifference, ops.L2Normalization, ops.LogSoftmax,
-    ops.ArgMax, ops.ArgMin, ops.ReluN1To1, ops.Abs, ops.Rsqrt, ops.Exp,
+    ops.ArgMax, ops.ArgMin, ops.ReluN1To1, ops.Abs, ops.Rsqrt, ops.Exp, TopK,
 )  # fmt: skip
 _NOT_INT16 = (ops.Tile, ops.MirrorPad, ops.Select, ops.GatherNd)
 

@@ -19,7 +19,7 @@ from tinykiln.quantize.fidelity import Kept, weakest
 from tinykiln.quantize.options import HEADROOM, QuantizerSettings, Widening
 from tinykiln.quantize.parts import Anatomy
 from tinykiln.quantize.repair import inputs
-from tinykiln.quantize.repair.grids import after_grids
+from tinykiln.quantize.repair.grids import box_layers
 from tinykiln.quantize.repair.layers import widen_layers
 from tinykiln.quantize.repair.measures import Hints, Measure, find_measures
 from tinykiln.quantize.repair.probe import Probe
@@ -188,7 +188,7 @@ class _Attempt:
         )
 
     def _place_boxes(self) -> None:
-        layers, settings = after_grids(self._graph), self.settings
+        layers, settings = box_layers(self._graph), self.settings
         outputs = [x for x in self._graph.outputs if x.node in layers and is_real(x)]
         if (
             not outputs
@@ -199,8 +199,8 @@ class _Attempt:
             return
         self._widening |= Widening(float32=layers, outputs=frozenset(outputs))
         self.repairs.append(
-            f"Output {' and '.join(repr(output_name(x)) for x in outputs)} is float32, with "
-            f"{_layers(layers)} in which boxes go on their grid: in int8, it would take most of the steps."
+            f"Boxes go on their grid in float32, as in int8 the grid would take most of the steps. That "
+            f"holds for {_layers(layers)}, and output {' and '.join(repr(output_name(x)) for x in outputs)}."
         )
 
     def _part_output(self, position: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinykiln import ops
 from tinykiln.graph import Graph, Node
+from tinykiln.ops.ranking import NonMaxSuppression
 from tinykiln.quantize.loops import downstream, upstream
 
 _LEAST_CELLS = 16
@@ -24,10 +25,19 @@ def _adds_grid(node: Node) -> bool:
     )
 
 
-def after_grids(graph: Graph) -> frozenset[Node]:
-    """The layers that add a grid after the last weights, and those that follow them."""
-    weighed = upstream(
-        x.output for x in graph.layers if isinstance(x.op, ops.Linear | ops.BatchMatMul | ops.Loop)
-    )
-    sums = [node.output for node in graph.layers if node not in weighed and _adds_grid(node)]
-    return frozenset(x.node for x in (*sums, *downstream(graph.layers, sums))) if weighed else frozenset()
+def box_layers(graph: Graph) -> frozenset[Node]:
+    """After the last weights: those that add a grid or make a suppression's boxes, and all that follow."""
+    products = (x.output for x in graph.layers if isinstance(x.op, ops.Linear | ops.BatchMatMul | ops.Loop))
+    weighed = upstream(products)
+    making = upstream(x.inputs[0] for x in graph.layers if isinstance(x.op, NonMaxSuppression))
+    first = [
+        node.output
+        for node in graph.layers
+        if node not in weighed
+        and (
+            _adds_grid(node)
+            or isinstance(node.op, NonMaxSuppression)
+            or (node in making and not isinstance(node.op, ops.Movement))
+        )
+    ]
+    return frozenset(x.node for x in (*first, *downstream(graph.layers, first))) if weighed else frozenset()

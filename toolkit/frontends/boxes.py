@@ -70,7 +70,11 @@ class BoxDecoder:
     def note(self) -> str:
         above = f"{self.thresholds[0]:g}" if len(self.thresholds) == 1 else "their class's threshold"
         apart = f", with an IoU of at most {self.overlap:g}" * (self.overlap < 1)
-        return f"the library decodes {self.kind}: up to {self.count} boxes that score above {above}{apart}"
+        classes = f" with {count} class{'es' * (count > 1)}" if (count := self.head.classes) else ""
+        return (
+            f"the library decodes {self.kind}{classes}: "
+            f"up to {self.count} boxes that score above {above}{apart}"
+        )
 
     def add(self, outputs: Sequence[Output]) -> list[Output]:
         """Gives corners [count, 4], scores and classes, the best first. Spare rows are 0, of class NO_BOX."""
@@ -116,7 +120,7 @@ class BoxDecoder:
             "box_classes": _add(ops.Select(), is_kept, _whole(picked(labels)) if labels else classes, NO_BOX),
         }
         for name, x in results.items():
-            x.annotations["name"] = name
+            x.annotations["output_name"] = name
         return list(results.values())
 
     def _corners(self, boxes: Output) -> Output:

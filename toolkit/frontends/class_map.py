@@ -52,7 +52,9 @@ class ClassMap:
                 constant = graph.add_constant(np.asarray(limit, x.element_type.dtype), x.quantization)
                 x = graph.add(ops.Greater(), x, constant, name="decode/above")
             x = graph.add(ops.Cast(_UINT8), x, name=name)
-        return [graph.add(ops.Reshape((self.height, self.width)), x, name="class_map")]
+        x = graph.add(ops.Reshape((self.height, self.width)), x, name="decode/map")
+        x.annotations["output_name"] = "class_map"
+        return [x]
 
 
 def find_class_map(graph: Graph, chosen: str | None = None) -> ClassMap | None:

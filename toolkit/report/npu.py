@@ -47,12 +47,22 @@ def npu_facts(npu: "NpuResult | None") -> list[tuple[str, str]]:
 
 
 def cpu_columns(npu: "NpuResult") -> list[Column]:
-    layers = npu.cpu_layers
-    operators = [layer.operator for layer in layers]
+    """Decoding is many small layers that the user did not write, so it has one row."""
+    layers = [layer for layer in npu.cpu_layers if not layer.name.startswith("decode/")]
+    operators, decoding = [layer.operator for layer in layers], len(npu.cpu_layers) - len(layers)
+    rows = list(
+        zip(
+            short_names([x.name for x in layers], operators),
+            operators,
+            (x.reason for x in layers),
+            strict=True,
+        )
+    )
+    rows += [
+        ("decode", counted(decoding, "layer"), "they make the boxes or the class map, which the NPU cannot")
+    ] * bool(decoding)
     return [
-        Column("On the CPU", short_names([layer.name for layer in layers], operators)),
-        Column("Operator", operators),
-        Column("Why", [layer.reason for layer in layers]),
+        Column(title, [row[at] for row in rows]) for at, title in enumerate(("On the CPU", "Operator", "Why"))
     ]
 
 

@@ -177,8 +177,6 @@ class _Coco(BaseModel):
 
 def _read_coco(path: Path, is_given: bool) -> _Coco | None:
     """Other JSON may lie among pictures."""
-    if not (is_given or path.stat().st_size):
-        return None
     with reading(path):
         limits.enforce(
             path.stat().st_size, limits.BOX_LABEL_BYTES, "bytes", "Give the labels of fewer pictures."
@@ -187,7 +185,7 @@ def _read_coco(path: Path, is_given: bool) -> _Coco | None:
         try:
             return _Coco.model_validate_json(text)
         except ValidationError as error:
-            if not (is_given or '"bbox"' in text):
+            if not (is_given or '"bbox"' in text or '"file_name"' in text):
                 return None
             fault = error.errors()[0]
             where = f"{'.'.join(map(str, fault['loc']))}: " * bool(fault["loc"])
@@ -207,7 +205,9 @@ def _from_coco(
     )
     used, parents = {x.category_id for x in coco.annotations}, {x.supercategory for x in coco.categories}
     categories = {
-        x.id: x.name for x in coco.categories if x.id in used or x.name not in parents - {x.supercategory}
+        x.id: x.name.strip()
+        for x in coco.categories
+        if x.id in used or x.name not in parents - {x.supercategory}
     }
     if strays := used - categories.keys():
         raise InputError(f"{path}: category {min(strays)} is used, but not listed", "Export it again.")
