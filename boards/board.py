@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tinykiln.boards.plain import BANK_NAME, FOLDER, parse_size
-from tinykiln.cores import PORTABLE, FlashTiming, find_core
+from tinykiln.boards.plain import FOLDER, parse_size
+from tinykiln.cores import BANK_NAME, PORTABLE, FlashTiming, find_core
 
 DRIVERS = FOLDER / "drivers"
 HEADERS = FOLDER / "include"
@@ -348,6 +348,15 @@ class Board(TomlTable):
         flash = BoardBank.model_construct(origin=self.flash.origin, size=self.flash.size, kind="flash")
         by_speed = sorted([*self.banks.items(), ("ram", ram)], key=lambda each: each[1].wait_states)
         return {"flash": flash, **dict(by_speed)}
+
+    @property
+    def total_ram(self) -> int:
+        """That can hold data."""
+        return sum(x.size for x in self.all_banks.values() if x.kind == "ram" and "data" in x.reach)
+
+    @property
+    def total_flash(self) -> int:
+        return sum(bank.size for bank in self.all_banks.values() if bank.kind == "flash")
 
     def npu_reaches(self, memory: MemoryRange) -> bool:
         return any(window.holds(memory.origin, memory.size) for window in self.npu_windows)

@@ -4,8 +4,6 @@ import re
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-BANK_NAME = "[a-z][a-z0-9_]{0,23}"
-"""It becomes part of the names of sections."""
 
 
 def parse_size(size: object) -> object:

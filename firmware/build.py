@@ -15,13 +15,16 @@ from elftools.elf.sections import Symbol, SymbolTableSection
 from tinykiln.boards import Board
 from tinykiln.boards.board import GENERIC, HEADERS
 from tinykiln.errors import InputError
-from tinykiln.firmware.bases import bases_source, run_symbol
+from tinykiln.firmware.bases import bases_source, lone_arena, run_symbol
 from tinykiln.firmware.boot_header import HEADER_SIZE, with_boot_header
 from tinykiln.firmware.diagnosis import check_driver, check_hooks
 from tinykiln.firmware.fit import check_fit
 from tinykiln.firmware.host import host_image
 from tinykiln.firmware.image import LAYER_COUNTER, FunctionSymbol, Image, LayerCode, Segment
+from tinykiln.firmware.layout import Layout, lay_out
 from tinykiln.firmware.npu_setup import calls_npu, check_npu, npu_macros
+from tinykiln.targets.bases import ARENA, constants_in
+from tinykiln.targets.export.templates import render
 from tinykiln.targets.library import LAYER_MARK, Library
 from tinykiln.targets.toolchain import run_zig, zig_target
 
@@ -58,23 +61,25 @@ def link_image(library: Library, board: Board, traced: bool = False) -> Image:
     extra = traced * TRACE_STACK + (board.driver.name == GENERIC) * TICK_STACK
     stack = -(-(library.stack + AGENT_STACK + extra) // 8) * 8
     layer_counters = layer_counter_offsets(library) if traced else None
+    layout = lay_out(library, board, layer_counters.stop if layer_counters else lone_arena(library), stack)
     with tempfile.TemporaryDirectory(prefix="tinykiln-") as folder:
-        elf = _link(library, board, stack, layer_counters, Path(folder))
-    return replace(_read_image(elf, library, board), layer_counters=layer_counters)
+        elf = _link(library, board, layout, layer_counters, Path(folder))
+    return replace(_read_image(elf, library, board, layout), layer_counters=layer_counters)
 
 
 def layer_counter_offsets(library: Library) -> range:
-    start = -(-library.arena // 8) * 8
+    start = -(-lone_arena(library) // 8) * 8
     return range(start, start + LAYER_COUNTER.size * (len(library.layers) + 2))
 
 
-def _link(library: Library, board: Board, stack: int, layer_counters: range | None, folder: Path) -> bytes:
-    arena = layer_counters.stop if layer_counters else library.arena
+def _link(
+    library: Library, board: Board, layout: Layout, layer_counters: range | None, folder: Path
+) -> bytes:
     script = jinja2.Template((ARCH / "link.ld.j2").read_text(encoding="utf-8")).render(
         board=board,
         state=library.state,
-        arena=arena,
-        stack=stack,
+        layout=layout,
+        stack=layout.stack,
         fault_stack=FAULT_STACK,
         header=HEADER_SIZE if board.boot_header else 0,
         alignment=library.alignment,
@@ -94,12 +99,18 @@ def _link(library: Library, board: Board, stack: int, layer_counters: range | No
         "DIGEST": ", ".join(map(str, library.digest)),
         "RESET": f"{library.name}_reset",
         "RUN": run_symbol(library),
-        "ARENA_SIZE": arena,
+        "ARENA_SIZE": layout.arenas[0].size,
+        "GUARDS": int(layout.has_guards),
+        "HOT_CODE": int(layout.code is not None),
         "BASES": len(library.bases),
     }
     if library.bases:
-        (folder / "bases.c").write_text(bases_source(library), encoding="utf-8")
+        (folder / "bases.c").write_text(bases_source(library, library.arenas), encoding="utf-8")
         sources.append(Path("bases.c"))
+    if layout.has_guards:
+        guards = render(__package__, "c/guards.c.j2", library, layout=layout)
+        (folder / "guards.c").write_text(guards, encoding="utf-8")
+        sources.append(Path("guards.c"))
     if layer_counters:
         sources.append(SOURCES / "trace.c")
         macros |= {
@@ -154,7 +165,7 @@ def _board_macros(board: Board) -> dict[str, int]:
     return {name: value for name, value in macros.items() if value} | board.driver.defines
 
 
-def _read_image(linked: bytes, library: Library, board: Board) -> Image:
+def _read_image(linked: bytes, library: Library, board: Board, layout: Layout) -> Image:
     elf = ELFFile(io.BytesIO(linked))
     table = elf.get_section_by_name(".symtab")
     assert isinstance(table, SymbolTableSection)
@@ -172,12 +183,16 @@ def _read_image(linked: bytes, library: Library, board: Board) -> Image:
         for symbol in symbols
         if symbol["st_info"]["type"] == "STT_FUNC"
     )
-    objects = {"arena": address["kiln_arena"], "state": address.get("kiln_state", 0)}
+    objects = {ARENA: address["kiln_arena"], "state": address.get("kiln_state", 0)}
     objects["constants"] = address.get(f"{library.name}_constants", 0)
     objects |= {base.name: address[f"kiln_{base.name}"] for base in library.bases}
+    weights = (constants_in(section.bank) for section in library.sections if section.holds == "weights")
+    objects |= {base: address[f"{library.name}_{base}"] for base in weights}
+    banks = {name: bank for name, bank in board.banks.items() if name in layout.homes.values()}
+    code = contents.get(".code", b"")
     objects |= {"rtt": address["kiln_rtt"]} if board.link == "probe" else {}
     return Image(
-        flash=Segment(board.flash.origin, head + contents[".text"] + contents.get(".data", b"")),
+        flash=Segment(board.flash.origin, head + contents[".text"] + contents.get(".data", b"") + code),
         vectors=None if boots_from_flash else vectors,
         digest=library.digest,
         ram=address["kiln_ram_end"] - board.ram.origin,
@@ -188,6 +203,14 @@ def _read_image(linked: bytes, library: Library, board: Board) -> Image:
         elf=linked,
         npu=library.npu.name if library.npu else None,
         uses_fpu=library.float_abi is not None,
+        banks={name: address[f"kiln_end_of_{name}"] - bank.origin for name, bank in banks.items()},
+        homes=layout.homes,
+        external=tuple(
+            Segment(bank.origin, contents[f".bank.{name}"])
+            for name, bank in banks.items()
+            if bank.kind == "flash"
+        ),
+        hot_code=Segment(address["kiln_code"], code) if code else None,
     )
 
 

@@ -13,7 +13,7 @@ import platformdirs
 from tinykiln.boards import Board
 from tinykiln.boards.board import HEADERS
 from tinykiln.errors import BoardError
-from tinykiln.firmware.bases import bases_source, run_symbol
+from tinykiln.firmware.bases import bases_source, lone_arena, run_symbol
 from tinykiln.firmware.image import Image, Segment
 from tinykiln.targets.library import Library
 from tinykiln.targets.toolchain import room_explained, run_zig, scratch_folder
@@ -36,7 +36,7 @@ def host_image(library: Library, board: Board) -> Image:
         "RESET": f"{library.name}_reset",
         "RUN": run_symbol(library),
         "BASES": len(library.bases),
-        "ARENA_SIZE": library.arena,
+        "ARENA_SIZE": lone_arena(library),
         "STATE_SIZE": library.state,
         "ALIGNMENT": library.alignment,
     }

@@ -36,7 +36,7 @@ class Image:
     digest: bytes
     """The SHA-256 of the library inside."""
     ram: int
-    """All the RAM that it uses, the stack included."""
+    """All that it uses of the board's `ram`, the stack included."""
     stack: range
     functions: tuple[FunctionSymbol, ...]
     layers: tuple[LayerCode, ...]
@@ -49,10 +49,26 @@ class Image:
     npu: str | None = None
     """The name of the NPU that the library was compiled for."""
     uses_fpu: bool = False
+    banks: dict[str, int] = field(default_factory=dict, compare=False)
+    """The bytes that it uses of the board's other banks, by their names."""
+    homes: dict[str, str] = field(default_factory=dict, compare=False)
+    """The bank that holds each of the library's arenas, its state and each of its sections."""
+    external: tuple[Segment, ...] = ()
+    """Weights in other banks of flash."""
+    hot_code: Segment | None = None
+    """Where it runs, once start-up has copied it from the flash."""
 
     @property
     def segments(self) -> tuple[Segment, ...]:
-        return (self.vectors, self.flash) if self.vectors else (self.flash,)
+        return tuple(each for each in (self.vectors, self.flash, *self.external) if each)
+
+    @property
+    def total_flash(self) -> int:
+        return len(self.flash.data) + sum(len(each.data) for each in self.external)
+
+    @property
+    def total_ram(self) -> int:
+        return self.ram + sum(self.banks.values()) - sum(len(each.data) for each in self.external)
 
     @property
     def checksum(self) -> int:
@@ -63,6 +79,13 @@ class Image:
 
     def layer_at(self, address: int) -> str | None:
         return next((code.layer for code in self.layers if address in code.addresses), None)
+
+    def code_at(self, address: int, size: int) -> bytes:
+        """Empty where the image has none."""
+        for each in filter(None, (self.flash, self.hot_code)):
+            if 0 <= (start := address - each.address) < len(each.data):
+                return each.data[start : start + size]
+        return b""
 
     def follows_call(self, address: int) -> bool:
         """Whether a word is what a BL or BLX in this image would leave in the link register."""

@@ -16,6 +16,7 @@ from tinykiln.passes.engine import Pass, run_passes
 from tinykiln.passes.io_types import with_io_types
 from tinykiln.passes.signed import sign_activations
 from tinykiln.targets.backends.lookup import target_for
+from tinykiln.targets.banks import listed, overflow
 from tinykiln.targets.choices import KernelChoices
 from tinykiln.targets.ethos_u.offload import offloaded_library
 from tinykiln.targets.export.entry import build_module
@@ -25,6 +26,7 @@ from tinykiln.targets.io import with_edge_layouts
 from tinykiln.targets.library import Library
 from tinykiln.targets.options import BuildOptions
 from tinykiln.targets.plan import summary
+from tinykiln.targets.plan.bank_planner import planner_for
 from tinykiln.targets.plan.checker import check_plan
 from tinykiln.targets.plan.choice import FLASH_PRICES, Chooser
 from tinykiln.targets.plan.layer import Program
@@ -32,6 +34,7 @@ from tinykiln.targets.plan.ordering import order_layers
 from tinykiln.targets.plan.planner import Plan, Planner
 from tinykiln.targets.plan.relayout import lay_out
 from tinykiln.targets.rechoosing import Rechooser
+from tinykiln.targets.sections import compile_for_banks
 
 _LEAST_STACK = 64
 
@@ -68,6 +71,7 @@ def _within_budgets(graph: Graph, options: BuildOptions) -> Library:
         library = replace(library, header=write_header(library))
     else:
         library = _planned(simplified, options)
+    _check_banks(library, options, "Give a bank more room, or make the model smaller.")
     if options.max_ram is not None and library.ram > options.max_ram:
         raise BudgetError(
             f"The model needs at least {library.ram:,} bytes of RAM, stack included, and the limit is "
@@ -89,8 +93,33 @@ def _within_budgets(graph: Graph, options: BuildOptions) -> Library:
     return library
 
 
+def _outgrows_flash_bank(library: Library, options: BuildOptions) -> bool:
+    return bool(overflow([library.flash - library.external_flash], options.flash_memory))
+
+
+def _check_banks(library: Library, options: BuildOptions, remedy: str) -> None:
+    if overflow(sizes := [*library.arenas.values()], options.memory):
+        apart = " A buffer cannot lie across two banks." * (len(sizes) > 1)
+        raise BudgetError(
+            f"The model does not fit the banks {listed(options.memory)}. The nearest plan needs "
+            f"{' and '.join(f'{size:,}' for size in sizes)} bytes. "
+            f"The peak is at {library.peak_layer}.{apart}",
+            remedy,
+        )
+    if _outgrows_flash_bank(library, options):
+        raise BudgetError(
+            f"The model does not fit the banks {listed(options.flash_memory)}. The code and the weights that "
+            f"no other bank can take need {library.flash - library.external_flash:,} bytes of the first. "
+            "A layer's weights cannot lie across two banks.",
+            remedy,
+        )
+
+
 def _as_chosen(graph: Graph, options: BuildOptions, choices: KernelChoices) -> Library:
     library = export(graph, Rechooser(graph, options, choices.layouts).plan(choices), options)
+    _check_banks(
+        library, options, "Run `tinykiln deploy --autotune` with these banks, or leave out --kernels."
+    )
     budgets = ("RAM", library.ram, options.max_ram), ("flash", library.flash, options.max_flash)
     for memory, size, limit in budgets:
         if limit is not None and size > limit:
@@ -115,11 +144,18 @@ class Draft:
         return export(self.graph, self.plan, self.options)
 
     @property
+    def exceeds_banks(self) -> bool:
+        return bool(overflow(self.plan.arena_sizes, self.options.memory))
+
+    @property
     def exceeds_ram(self) -> bool:
-        return self.options.max_ram is not None and self.library.ram > self.options.max_ram
+        limit = self.options.max_ram
+        return self.exceeds_banks or (limit is not None and self.library.ram > limit)
 
     @property
     def exceeds_flash(self) -> bool:
+        if self.options.flash_memory and _outgrows_flash_bank(self.library, self.options):
+            return True
         return self.options.max_flash is not None and self.library.flash > self.options.max_flash
 
 
@@ -135,7 +171,7 @@ def nearest_to_budgets(graph: Graph, options: BuildOptions, program_at: Callable
     too_large: list[Draft] = []
     for flash_price in FLASH_PRICES[-1:] if options.optimize == "flash" else FLASH_PRICES:
         drafted = partial(Draft, graph, options=options, flash_price=flash_price)
-        draft = _within_ram(Planner(program_at(flash_price)), options, drafted)
+        draft = _within_ram(planner_for(program_at(flash_price), options.memory), options, drafted)
         if draft.exceeds_ram:
             if too_large:
                 continue
@@ -153,7 +189,7 @@ def _within_ram(planner: Planner, options: BuildOptions, drafted: Callable[[Plan
     room = options.max_ram - _LEAST_STACK
     while True:
         draft = drafted(planner.within(room))
-        if not draft.exceeds_ram or draft.plan.arena > room:
+        if not draft.exceeds_ram or draft.exceeds_banks or draft.plan.arena > room:
             return draft
         room = min(room - 1, options.max_ram - draft.library.stack - draft.plan.state)
 
@@ -164,8 +200,9 @@ def export(graph: Graph, plan: Plan, options: BuildOptions) -> Library:
     floats = any(x.type.element_type is ElementType.FLOAT32 for x in tensors)
     cpu, float_abi = options.cpu, options.library_float_abi(floats)
     backend = target_for(options).backend
-    module = build_module(plan, options.name, backend, options.trace)
-    compiled = backend.compile(module, float_abi, any(crossings(graph)))
+    write = partial(build_module, plan, options.name, backend, options.trace)
+    compile = partial(backend.compile, float_abi=float_abi, exact_floats=any(crossings(graph)))
+    module, compiled = compile_for_banks(plan, options, write, compile)
     library = Library(
         name=options.name,
         cpu=cpu,
@@ -185,5 +222,7 @@ def export(graph: Graph, plan: Plan, options: BuildOptions) -> Library:
         traced=options.trace,
         schedule=summary.schedule(plan, module.calls),
         bases=module.bases,
+        banks=tuple(bank.name for bank in options.memory),
+        sections=compiled.sections,
     )
     return replace(library, header=write_header(library))

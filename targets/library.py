@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from tinykiln.cores import PORTABLE, Core
 from tinykiln.graph import FeatureLayout, Output, TensorType
-from tinykiln.targets.bases import ARENA, Base, entry_symbol
+from tinykiln.targets.banks import Section
+from tinykiln.targets.bases import ARENA, FRAME, Base, c_parameters, entry_symbol, pointers
 from tinykiln.targets.ethos_u.summary import NpuSummary
 from tinykiln.targets.options import FloatAbi, StreamTiming
 
@@ -29,6 +30,14 @@ class IoTensor:
     offset: int
     size: int
     base: str = ARENA
+
+    @property
+    def in_arena(self) -> bool:
+        return self.base != FRAME
+
+    @property
+    def address(self) -> "Address":
+        return self.base, self.offset
 
 
 @dataclass(frozen=True)
@@ -81,8 +90,8 @@ class LayerCall:
     tensor: Output
     """In the graph as compiled. The layer writes its value, or the part of it in `box`."""
     box: tuple[slice, ...]
-    offset: int | None
-    """In the arena. None if the value is not to be found there."""
+    result: Address | None
+    """None if the value is not to be found in an arena."""
     layout: FeatureLayout
     row_layout: FeatureLayout
     """The same memory as the kernel sees it, with the rows on axis 1."""
@@ -116,6 +125,7 @@ class Library:
     outputs: tuple[IoTensor, ...]
     layers: tuple[LayerSummary, ...]
     arena: int
+    """Of all its arenas together."""
     state: int
     stack: int
     flash: int
@@ -130,6 +140,19 @@ class Library:
     npu: NpuSummary | None = None
     stream: StreamTiming | None = None
     bases: tuple[Base, ...] = ()
+    banks: tuple[str, ...] = ()
+    """The memory that each arena was planned for, if any was named."""
+    sections: tuple[Section, ...] = ()
+
+    @property
+    def arenas(self) -> dict[str, int]:
+        """The size of each, by the name of its base."""
+        return {base.name: base.size for base in self.bases if base.is_arena} or {ARENA: self.arena}
+
+    @property
+    def external_flash(self) -> int:
+        """The part of `flash` that lies in other banks than the code."""
+        return sum(section.size for section in self.sections if section.holds == "weights")
 
     @property
     def entry(self) -> str:
@@ -138,16 +161,16 @@ class Library:
     @property
     def parameters(self) -> str:
         """Of the entry, in C."""
-        return ", ".join(["void *arena", "void *state", *(x.c_type + x.name for x in self.bases)])
+        return c_parameters(self.bases)
 
     @property
     def arguments(self) -> str:
-        return ", ".join(["arena", "state", *(base.name for base in self.bases)])
+        return ", ".join(pointers(self.bases))
 
     @property
     def frame(self) -> int:
         """The bytes of inputs that stay in the caller's own buffers. `ram` leaves them aside."""
-        return sum(port.size for port in self.inputs if port.base != ARENA)
+        return sum(port.size for port in self.inputs if not port.in_arena)
 
     @property
     def peak_layer(self) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tinykiln.cores import PORTABLE, Core, FlashTiming
 from tinykiln.errors import InputError
+from tinykiln.targets.banks import Bank
 from tinykiln.targets.choices import KernelChoices
 from tinykiln.targets.ethos_u.target import NpuOptions
 
@@ -51,10 +52,17 @@ class BuildOptions:
     """By default, what is usual for the core."""
     choices: KernelChoices | None = None
     """They settle the plan, so the budgets are only checked."""
+    memory: tuple[Bank, ...] = ()
+    """An arena goes in each. The fastest comes first."""
+    flash_memory: tuple[Bank, ...] = ()
+    """The first holds the code. Weights that it has no room for go in the others."""
+    code_memory: Bank | None = None
+    """For the hottest kernels."""
 
     def __post_init__(self) -> None:
-        if self.cpu == PORTABLE and (self.npu or self.float_abi):
-            flag = "--npu" if self.npu else "--float-abi"
+        for_chips = {"--npu": self.npu, "--float-abi": self.float_abi}
+        flags = for_chips | {"--flash-memory": self.flash_memory, "--code-memory": self.code_memory}
+        if self.cpu == PORTABLE and (flag := next((flag for flag in flags if flags[flag]), None)):
             raise InputError(f"{flag} is for a Cortex-M, and not for portable C.", f"Leave out {flag}.")
         if self.float_abi in ("softfp", "hard") and not self.cpu.fpu:
             raise InputError(f"{self.cpu.name} has no FPU.", f"Leave out the float ABI {self.float_abi}.")

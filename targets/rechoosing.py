@@ -10,10 +10,11 @@ from tinykiln.targets.backends.lookup import target_for
 from tinykiln.targets.choices import Assumption, ChosenKernel, KernelChoices, KernelSignature
 from tinykiln.targets.kernel import Kernel
 from tinykiln.targets.options import BuildOptions
+from tinykiln.targets.plan.bank_planner import planner_for
 from tinykiln.targets.plan.choice import Choice, Chooser
 from tinykiln.targets.plan.layer import PlannedLayer, Program
 from tinykiln.targets.plan.ordering import order_layers
-from tinykiln.targets.plan.planner import Plan, Planner
+from tinykiln.targets.plan.planner import Plan
 from tinykiln.targets.plan.relayout import best_binding
 
 _CLOSE = 1.25
@@ -62,7 +63,7 @@ class Rechooser:
                 "The --kernels file was tuned for other layers than these flags give.", _AS_TUNED
             )
         kernels = [self._kernel(index, each) for index, each in enumerate(chosen)]
-        return Planner(self._with([Choice(kernel, kernel) for kernel in kernels])).cut_at(starts)
+        return planner_for(self._with([Choice(x, x) for x in kernels]), self._options.memory).cut_at(starts)
 
     def _new_chooser(self, assumption: Assumption) -> Chooser:
         cpu = replace(self._options.cpu, name=assumption.pipeline)

@@ -1,10 +1,11 @@
 """What code is compiled for: a core, its memories, and the back end that knows its instructions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tinykiln.cores import Core, Counts, FlashTiming
+from tinykiln.targets.banks import Section
 from tinykiln.targets.codegen.module import Module
 from tinykiln.targets.matrices import MatrixFamily
 from tinykiln.targets.microkernel import (
@@ -137,6 +138,9 @@ class Compiled:
     archive: bytes
     flash: int
     stack: int
+    functions: Mapping[str, int] = field(default_factory=dict)
+    """The size of each, where it is known."""
+    sections: tuple[Section, ...] = ()
 
 
 class Backend(Protocol):

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from tinykiln.errors import InputError
 from tinykiln.timing.pipelines import PIPELINES, PipelineTable
 
+BANK_NAME = "[a-z][a-z0-9_]{0,23}"
+"""Of one of a chip's memories. It becomes part of the names of symbols and sections."""
+
 
 @dataclass(frozen=True, slots=True)
 class Counts:

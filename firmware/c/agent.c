@@ -192,6 +192,7 @@ static void carry_out(const struct kiln_target *target, const struct request *re
     } else if (request->command == RUN) {
         run(target, request->argument & 1);
 #ifndef KILN_EXPORTED
+        if (target->renew_guards && !target->renew_guards()) session.run_result = KILN_GUARD_BROKEN;
     } else if (request->command == CALL) {
         target->call(request->argument, session.call_arguments);
 #endif

@@ -11,11 +11,12 @@
 #ifndef KILN_EXPORTED
 /* firmware/application.py cuts these blocks out of the agent that goes into the user's firmware. */
 #define KILN_CALL_WORDS 8
+#define KILN_GUARD_BROKEN 0x47554152 /* in place of a run's result */
 #endif
 
 #include "agent_platform.h"
 
-/* A further block of the library's, such as a camera's frame. */
+/* A further block of the library's, such as a camera's frame or one of several arenas. */
 struct kiln_base {
     uint8_t *start;
     uint32_t size;
@@ -42,6 +43,8 @@ struct kiln_target {
     const char *library; /* its name and CPU */
 #endif
 #ifndef KILN_EXPORTED
+    /* Paints the bytes around the arenas, and says whether they still had their paint. */
+    bool (*renew_guards)(void);
     /* Call a kernel with KILN_CALL_WORDS arguments. This lets the host run any code. */
     void (*call)(uint32_t address, const uint32_t *arguments);
 #endif

@@ -1,15 +1,19 @@
 """A library's functions and constants, before a back end compiles them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import tvm_ffi
 
-from tinykiln.targets.bases import Base, entry_symbol
+from tinykiln.targets.bases import CONSTANTS, Base, constants_in, entry_symbol
 from tinykiln.targets.library import Address
 from tinykiln.targets.microkernel import AsmBlock
 
-CONSTANTS_ADDRESS = "constants_address"
+
+def address_function(base: str = CONSTANTS) -> str:
+    """A back end defines it, for each base of constants."""
+    return f"{base}_address"
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,17 @@ class TirFunction:
 class Module:
     name: str
     bases: tuple[Base, ...] = ()
+    homes: Mapping[bytes, str] = field(default_factory=dict)
+    """The bank of each pool of weights that is not to lie in `constants`."""
+    hot_code: Mapping[str, str] = field(default_factory=dict)
+    """The bank of each function that is to run from RAM."""
     functions: dict[str, TirFunction] = field(default_factory=dict)
     constants: bytearray = field(default_factory=bytearray)
+    external: dict[str, bytearray] = field(default_factory=dict)
+    """The constants of each other bank."""
+    reads: dict[bytes, float] = field(default_factory=dict)
+    """The bytes that an inference reads from each pool of weights."""
+    for_npu: set[bytes] = field(default_factory=set)
     marks: list[str] = field(default_factory=list)
     """Functions that only leave a symbol where they are called."""
     calls: dict[int, tuple[str, tuple[Address, ...]]] = field(default_factory=dict)
@@ -32,7 +45,7 @@ class Module:
     """Of the constants."""
     external_stacks: dict[str, int] = field(default_factory=dict)
     """What each function that is defined elsewhere may use."""
-    _offsets: dict[bytes, int] = field(default_factory=dict)
+    _offsets: dict[tuple[str, bytes], int] = field(default_factory=dict)
     _names: dict[int, list[str]] = field(default_factory=dict)
 
     @property
@@ -46,13 +59,24 @@ class Module:
         """
         return f"{self.name}_layers" if self.external_stacks else self.run
 
-    def add_constants(self, data: bytes, alignment: int = 4) -> int:
-        if data not in self._offsets or self._offsets[data] % alignment:
+    @property
+    def constant_bases(self) -> list[str]:
+        return [CONSTANTS, *map(constants_in, dict.fromkeys(self.homes.values()))]
+
+    def add_weights(self, data: bytes, reads: float, alignment: int = 4) -> Address:
+        """Constants that may lie in any bank."""
+        self.reads[data] = self.reads.get(data, 0) + reads
+        bank = self.homes.get(data, "")
+        return constants_in(bank) if bank else CONSTANTS, self.add_constants(data, alignment, bank)
+
+    def add_constants(self, data: bytes, alignment: int = 4, bank: str = "") -> int:
+        if (bank, data) not in self._offsets or self._offsets[bank, data] % alignment:
+            stored = self.external.setdefault(bank, bytearray()) if bank else self.constants
             self.alignment = max(self.alignment, alignment)
-            self.constants += bytes(-len(self.constants) % alignment)
-            self._offsets[data] = len(self.constants)
-            self.constants += data + bytes(-len(data) % 4)
-        return self._offsets[data]
+            stored += bytes(-len(stored) % alignment)
+            self._offsets[bank, data] = len(stored)
+            stored += data + bytes(-len(data) % 4)
+        return self._offsets[bank, data]
 
     def add_kernel(self, function: TirFunction, operator: str) -> str:
         """Layers whose code is the same share one function."""

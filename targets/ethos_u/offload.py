@@ -10,6 +10,7 @@ from tinykiln import ops
 from tinykiln.errors import UnsupportedError
 from tinykiln.graph import ElementType, Graph
 from tinykiln.passes import simplify
+from tinykiln.targets.banks import overflow
 from tinykiln.targets.ethos_u.job import CACHE_LINE, Job
 from tinykiln.targets.ethos_u.partition import Partition
 from tinykiln.targets.ethos_u.region_op import NpuJob, macs_of
@@ -45,9 +46,12 @@ def offloaded_library(
         aims = [aim] * len(partition.regions)
         library = attempt(aims)
         for remaining in reversed(range(_ATTEMPTS)):
-            if options.max_ram is None or library.ram <= options.max_ram or all(x.smallest for x in aims):
+            excess = overflow([*library.arenas.values()], options.memory)
+            max_ram = library.ram - excess
+            max_ram = max_ram if options.max_ram is None else min(max_ram, options.max_ram)
+            if library.ram <= max_ram or all(x.smallest for x in aims):
                 break
-            tighter = _tightened(aims, library, options.max_ram)
+            tighter = _tightened(aims, library, max_ram)
             may_help = remaining and tighter != aims and not vela.settings.has_fast_memory
             aims = tighter if may_help else [Aim(smallest=True)] * len(aims)
             library = attempt(aims)

@@ -1,16 +1,16 @@
 """A plan as TIR: a function for each distinct kernel, and the entry that calls them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import starmap, zip_longest
 
 import numpy as np
 from tvm import tirx
 
-from tinykiln.targets.bases import ARENA, CONSTANTS, STATE
+from tinykiln.targets.bases import CONSTANTS, pointers
 from tinykiln.targets.block import ExternalCall
 from tinykiln.targets.codegen.context import ConstantPool, KernelContext, Tensor
-from tinykiln.targets.codegen.module import CONSTANTS_ADDRESS, Module, TirFunction
+from tinykiln.targets.codegen.module import Module, TirFunction, address_function
 from tinykiln.targets.codegen.tir import Code, Expr, maximum, select
 from tinykiln.targets.export.reset import emit_reset
 from tinykiln.targets.library import LAYER_MARK, Address
@@ -20,9 +20,9 @@ from tinykiln.targets.plan.stage import Stage
 from tinykiln.targets.target import Backend
 
 
-def build_module(plan: Plan, name: str, backend: Backend, trace: bool) -> Module:
+def build_module(plan: Plan, name: str, backend: Backend, trace: bool, homes: Mapping[bytes, str]) -> Module:
     """With `trace`, the entry calls NAME_trace(layer) before each layer's steps and NAME_trace(-1) last."""
-    module = Module(name, plan.program.bases)
+    module = Module(name, plan.bases, homes)
     entry = _EntryWriter(plan, module, Code(backend), trace)
     entry.add_parts(plan.parts)
     entry.finish()
@@ -32,8 +32,8 @@ def build_module(plan: Plan, name: str, backend: Backend, trace: bool) -> Module
     return module
 
 
-def _constants_address() -> Expr:
-    return tirx.call_extern("int32", CONSTANTS_ADDRESS)
+def _constants_address(base: str = CONSTANTS) -> Expr:
+    return tirx.call_extern("int32", address_function(base))
 
 
 def _turned(tensor: Tensor, turn: RingCursor) -> Tensor:
@@ -44,15 +44,15 @@ def _turned(tensor: Tensor, turn: RingCursor) -> Tensor:
     return replace(tensor, ring=turn.rows, turn=code.let(wrapped))
 
 
-_Call = tuple[str, list[int]]
-"""A layer's function, and the offsets of its pools of constants."""
+_Call = tuple[str, list[Address]]
+"""A layer's function, and the addresses of its pools of constants."""
 
 
 class _EntryWriter:
     def __init__(self, plan: Plan, module: Module, code: Code, trace: bool) -> None:
         self._plan, self._module, self._code, self._trace = plan, module, code, trace
-        self._bases = {name: code.parameter(name) for name in (ARENA, STATE, *(x.name for x in module.bases))}
-        self._bases[CONSTANTS] = code.let(_constants_address())
+        self._bases = {name: code.parameter(name) for name in pointers(module.bases)}
+        self._bases |= {base: code.let(_constants_address(base)) for base in module.constant_bases}
         can_fail = any(layer.call for layer in plan.program.layers)
         self._status = code.parameter("status") if can_fail else None
         self._steps: dict[LoopInfo, Expr] = {}
@@ -76,7 +76,8 @@ class _EntryWriter:
 
     def _add_external(self, stage: Stage, call: ExternalCall) -> None:
         code, module, block = self._code, self._module, stage.layers[0].output
-        record: Address = (CONSTANTS, module.add_constants(call.record, block.buffer.alignment))
+        record = module.add_weights(call.record, len(call.record), block.buffer.alignment)
+        module.for_npu.add(call.record)
         addresses = (record, self._address(block))
         module.external_stacks[call.function] = call.stack
         self._announce(stage.start)
@@ -132,15 +133,17 @@ class _EntryWriter:
         kernel.emit(KernelContext(code, step, tuple(inputs), output, scratch, own, shared, first))
         code.parameters += [pool.address for pool in pools if pool.data]
         function = self._module.add_kernel(TirFunction(code.function(), code.asm_blocks), layer.operator)
-        return function, [self._module.add_constants(bytes(pool.data)) for pool in pools if pool.data]
+        filled = [bytes(pool.data) for pool in pools if pool.data]
+        passes = layer.repeats * max(1, kernel.counts.flash_bytes / max(1, sum(map(len, filled))))
+        return function, [self._module.add_weights(data, passes * len(data)) for data in filled]
 
     def _call(self, stage: Stage, index: int, call: _Call, step: Expr) -> None:
         (function, constants), scratch = call, stage.scratch[index]
         locations = list(stage.layers[index].locations)
         locations += [location.turn.cursor for location in locations if location.turn]
         addresses = [self._address(location) for location in locations]
-        addresses += [(ARENA, self._plan.offsets[scratch])] if scratch.size else []
-        addresses += [(CONSTANTS, offset) for offset in constants]
+        addresses += [self._plan.address(scratch)] if scratch.size else []
+        addresses += constants
         self._mark(stage.start + index, function, addresses)
         arguments = [step] if stage.kernels[index].steps > 1 else []
         self._code.call(function, *arguments, *starmap(self._pointer, zip_longest(addresses, locations)))
@@ -154,8 +157,9 @@ class _EntryWriter:
         """At the first step of any loop."""
         buffer = location.buffer
         if buffer.constant is not None:
-            return CONSTANTS, self._module.add_constants(buffer.constant.tobytes()) + location.offset
-        return buffer.base, self._plan.offset_of(buffer) + location.offset
+            base, offset = self._module.add_weights(buffer.constant.tobytes(), buffer.size)
+            return base, offset + location.offset
+        return self._plan.address(buffer, location.offset)
 
     def _pointer(self, address: Address, location: Location | None = None) -> Expr:
         moved = sum(self._steps[loop] * stride for loop, stride in (location.moves if location else ()))

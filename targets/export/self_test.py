@@ -8,7 +8,6 @@ from tinykiln.formats import seeded_samples
 from tinykiln.graph import Array, ElementType, FeatureLayout, Graph
 from tinykiln.passes.reference import Reference
 from tinykiln.targets.backends.arm.archive import with_c_member
-from tinykiln.targets.bases import ARENA
 from tinykiln.targets.export.header import write_header
 from tinykiln.targets.export.templates import render
 from tinykiln.targets.library import FLOAT_TOLERANCE, IoTensor, Library
@@ -61,10 +60,7 @@ def with_self_test(library: Library, graph: Graph) -> Library:
     """`graph` is the model before any rewrite, with the library's types at its edges."""
     stream, reference = library.stream, Reference(graph, library.float_abi is not None, sequence=True)
     samples = [
-        [
-            x if port.base == ARENA else _computed_input(port)
-            for port, x in zip(library.inputs, each, strict=True)
-        ]
+        [x if port.in_arena else _computed_input(port) for port, x in zip(library.inputs, each, strict=True)]
         for each in seeded_samples(graph, _STORED_PULSES if stream else 1)
     ]
     calls = stream.delay // stream.pulse + len(samples) if stream else 1
@@ -72,7 +68,7 @@ def with_self_test(library: Library, graph: Graph) -> Library:
         FeatureLayout.ordered(value.shape).convert(value, _layout(port)).tobytes().ljust(port.size, b"\0")
         for sample in samples
         for port, value in zip(library.inputs, sample, strict=True)
-        if port.base == ARENA
+        if port.in_arena
     )
     for call in range(calls):
         last = reference.outputs(samples[call % len(samples)])
@@ -81,7 +77,7 @@ def with_self_test(library: Library, graph: Graph) -> Library:
         "self_test.c.j2",
         library,
         sample=stored,
-        stored=[port for port in library.inputs if port.base == ARENA],
+        stored=[port for port in library.inputs if port.in_arena],
         noise=_NOISE,
         stored_calls=len(samples),
         calls=calls,

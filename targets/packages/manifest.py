@@ -12,13 +12,15 @@ from tinykiln.cores import find_core
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.files import reading
+from tinykiln.targets.banks import Section
 from tinykiln.targets.bases import Base
 from tinykiln.targets.ethos_u.summary import NpuSummary
 from tinykiln.targets.library import ALIGNMENT, IoTensor, LayerSummary, Library, Region, code_file
 from tinykiln.targets.options import FloatAbi, StreamTiming
 from tinykiln.targets.packages.soundness import impossible_parts
 
-FORMAT = 1
+FORMAT = 2
+"""Only a library with further bases or sections needs it. Any other is written as format 1."""
 KIND = "tinykiln library"
 _AGAIN = "Write the folder again with `tinykiln compile`."
 
@@ -74,6 +76,8 @@ class Manifest(BaseModel, frozen=True):
     npu: NpuSummary | None = None
     stream: StreamTiming | None = None
     bases: tuple[Base, ...] = ()
+    banks: tuple[str, ...] = ()
+    sections: tuple[Section, ...] = ()
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
@@ -89,6 +93,7 @@ def sha256(data: bytes) -> str:
 def describe_library(library: Library, **origin: Any) -> Manifest:
     """`origin` has the fields that a Library does not hold."""
     return Manifest(
+        format=FORMAT if library.bases or library.sections else 1,
         cpu=library.cpu.name,
         sizes=Sizes.model_validate(library, from_attributes=True),
         header_sha256=sha256(library.header.encode()),

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from tinykiln.cores import BANK_NAME
 from tinykiln.errors import GraphError
 from tinykiln.graph import FeatureLayout
 from tinykiln.graph.verify import verify_quantization
-from tinykiln.targets.bases import ARENA, FRAME
+from tinykiln.targets.banks import MOST_BANKS
+from tinykiln.targets.bases import FRAME, arena_name
 from tinykiln.targets.library import LAYER_MARK, IoTensor, Library
 
 _ADDRESSES = range(2**30)
@@ -21,11 +23,16 @@ def impossible_parts(library: Library) -> Iterator[str]:
         yield "sizes"
     if library.alignment not in _ALIGNMENTS:
         yield "alignment"
-    if [base.name for base in library.bases] not in ([], [FRAME]) or any(
-        x.size not in _ADDRESSES for x in library.bases
+    arenas = [arena_name(index) for index in range(len(library.banks)) if len(library.banks) > 1]
+    room = {base.name: base.size for base in library.bases} | library.arenas
+    if [base.name for base in library.bases] not in (arenas, [*arenas, FRAME]) or not (
+        all(size in _ADDRESSES for size in room.values()) and sum(library.arenas.values()) == library.arena
     ):
         yield "bases"
-    room = {base.name: base.size for base in library.bases} | {ARENA: library.arena}
+    if len(library.banks) > MOST_BANKS or not all(re.fullmatch(BANK_NAME, x) for x in library.banks):
+        yield "banks"
+    if not all(re.fullmatch(BANK_NAME, x.bank) and 0 <= x.size <= library.flash for x in library.sections):
+        yield "sections"
     for key, ports in (("inputs", library.inputs), ("outputs", library.outputs)):
         if not all(_fits(port, room.get(port.base, 0)) for port in ports):
             yield key

@@ -5,6 +5,7 @@ kernel declares, and the addresses that the generated code will use. A loop is r
 tensor that moves with a loop's step is taken to be in all its places at once.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from tinykiln.graph import Array
+from tinykiln.targets.bases import ARENA
 from tinykiln.targets.operand import Operand
 from tinykiln.targets.plan.layer import Buffer, Location, Placed
 from tinykiln.targets.plan.planner import Part, Plan
@@ -37,6 +39,9 @@ class _Arena:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._labels = np.full(plan.arena, -1, np.int64)
+        names = [base.name for base in plan.bases if base.is_arena] or [ARENA]
+        ends = itertools.pairwise(itertools.accumulate(plan.arena_sizes, initial=0))
+        self._bounds = dict(zip(names, ends, strict=True))
         self._numbers = {buffer: number << 32 for number, buffer in enumerate(plan.offsets)}
         self.intact: set[_Bytes] = set()
         """Found right, with no write near them since. A large operand may be read whole at every step."""
@@ -63,7 +68,8 @@ class _Arena:
                 raise BrokenPlanError(f"{buffer.name!r} is used past its end")
             return _Bytes(stored[:0], stored[:0])
         addresses = self._plan.offsets[buffer] + stored
-        if addresses.size and not 0 <= addresses.min() <= addresses.max() < len(self._labels):
+        start, end = self._bounds[self._plan.address(buffer)[0]]
+        if addresses.size and not start <= addresses.min() <= addresses.max() < end:
             raise BrokenPlanError(f"{buffer.name!r} lies outside the arena")
         return _Bytes(addresses, self._numbers[buffer] + meant)
 

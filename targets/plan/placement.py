@@ -17,7 +17,7 @@ _EFFORT = 150_000
 _Neighbours = Sequence[tuple[int, int, int]]
 
 
-def _fit(neighbours: _Neighbours, offsets: Mapping[int, int], highest: int, alignment: int) -> int:
+def fit(neighbours: _Neighbours, offsets: Mapping[int, int], highest: int, alignment: int) -> int:
     """The highest free offset up to `highest`, or if there is none, the lowest."""
     taken = [
         (offsets[other] + low, offsets[other] + high) for other, low, high in neighbours if other in offsets
@@ -47,14 +47,14 @@ def place(
         rest = {buffer: size for buffer, size in sizes.items() if buffer not in fillers}
         found.append(_search(rest, [x for x in conflicts if x.first in rest and x.second in rest], 0))
         number = {buffer: index for index, buffer in enumerate(sizes)}
-        neighbours, offsets = _neighbours(number, conflicts), {number[x]: at for x, at in found[-1].items()}
+        neighbours, offsets = neighbours_of(number, conflicts), {number[x]: at for x, at in found[-1].items()}
         for buffer in (each for each in sizes if each in fillers):
             index = number[buffer]
-            found[-1][buffer] = offsets[index] = _fit(neighbours[index], offsets, 0, buffer.alignment)
+            found[-1][buffer] = offsets[index] = fit(neighbours[index], offsets, 0, buffer.alignment)
     return min(found, key=lambda each: max((each[x] + size for x, size in sizes.items()), default=0))
 
 
-def _neighbours(number: Mapping[Buffer, int], conflicts: Iterable[Conflict]) -> Sequence[_Neighbours]:
+def neighbours_of(number: Mapping[Buffer, int], conflicts: Iterable[Conflict]) -> Sequence[_Neighbours]:
     neighbours: list[list[tuple[int, int, int]]] = [[] for _ in number]
     for conflict in conflicts:
         first, second = number[conflict.first], number[conflict.second]
@@ -63,16 +63,20 @@ def _neighbours(number: Mapping[Buffer, int], conflicts: Iterable[Conflict]) -> 
     return neighbours
 
 
+def attempts_for(neighbours: Sequence[_Neighbours]) -> int:
+    return min(_MOST_ATTEMPTS, _EFFORT // (1 + sum(map(len, neighbours))))
+
+
 def _search(sizes: Mapping[Buffer, int], conflicts: Iterable[Conflict], floor: int) -> dict[Buffer, int]:
     number = {buffer: index for index, buffer in enumerate(sizes)}
     size, alignment = list(sizes.values()), [buffer.alignment for buffer in sizes]
-    neighbours = _neighbours(number, conflicts)
+    neighbours = neighbours_of(number, conflicts)
 
     def attempt(order: Sequence[int], on_top: set[int], room: int) -> tuple[int, dict[int, int]]:
         offsets: dict[int, int] = {}
         for index in order:
             highest = room - size[index] if index in on_top else 0
-            offsets[index] = _fit(neighbours[index], offsets, highest, alignment[index])
+            offsets[index] = fit(neighbours[index], offsets, highest, alignment[index])
         return max((offsets[index] + size[index] for index in order), default=0), offsets
 
     by_use = list(range(len(size)))
@@ -81,7 +85,7 @@ def _search(sizes: Mapping[Buffer, int], conflicts: Iterable[Conflict], floor: i
         ((*attempt(order, set(), 0), order) for order in orders), key=lambda found: found[0]
     )
     rng, on_top = random.Random(0), set[int]()
-    for _ in range(min(_MOST_ATTEMPTS, _EFFORT // (1 + sum(map(len, neighbours))))):
+    for _ in range(attempts_for(neighbours)):
         if peak <= floor + 2 * BUFFER_ALIGNMENT:
             break
         room = rng.randint(floor, peak - BUFFER_ALIGNMENT)

@@ -5,7 +5,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from tinykiln.targets.library import ALIGNMENT
+from tinykiln.targets.bases import ARENA, Base, arena_name
+from tinykiln.targets.library import ALIGNMENT, Address
 from tinykiln.targets.plan.layer import BUFFER_ALIGNMENT, Buffer, LoopInfo, Program
 from tinykiln.targets.plan.lifetimes import Lifetimes
 from tinykiln.targets.plan.placement import place
@@ -36,6 +37,10 @@ def _nested(stages: Iterable[Stage], depth: int = 0) -> list[Part]:
     return parts
 
 
+def alignment_of(buffers: Iterable[Buffer]) -> int:
+    return max([ALIGNMENT, *(buffer.alignment for buffer in buffers)])
+
+
 @dataclass(frozen=True)
 class Plan:
     program: Program
@@ -44,15 +49,29 @@ class Plan:
     sizes: dict[Buffer, int]
     backward: frozenset[Stage]
     """The stages whose one layer takes its steps from the last to the first."""
+    arenas: tuple[int, ...] = ()
+    """Their sizes, if there are several. `offsets` then count through one after another."""
+    stall: float = 0
+    """The cycles that slow banks are expected to cost."""
+
+    @property
+    def arena_sizes(self) -> tuple[int, ...]:
+        return self.arenas or (self.arena,)
+
+    @property
+    def bases(self) -> tuple[Base, ...]:
+        return (*(Base(arena_name(i), size) for i, size in enumerate(self.arenas)), *self.program.bases)
 
     @property
     def arena(self) -> int:
+        if self.arenas:
+            return sum(self.arenas)
         end = max((self.offsets[buffer] + size for buffer, size in self.sizes.items()), default=1)
         return end + -end % self.alignment
 
     @property
     def alignment(self) -> int:
-        return max([ALIGNMENT, *(buffer.alignment for buffer in self.sizes)])
+        return alignment_of(self.sizes)
 
     @cached_property
     def state_offsets(self) -> dict[Buffer, int]:
@@ -64,9 +83,14 @@ class Plan:
         end = max((offset + buffer.size for buffer, offset in self.state_offsets.items()), default=0)
         return end + -end % self.alignment
 
-    def offset_of(self, buffer: Buffer) -> int:
-        """From its base, unless that is the constants'."""
-        return self.offsets[buffer] if buffer.in_arena else self.state_offsets.get(buffer, 0)
+    def address(self, buffer: Buffer, offset: int = 0) -> Address:
+        """Of a byte in any buffer but a constant."""
+        if not buffer.in_arena:
+            return buffer.base, self.state_offsets.get(buffer, 0) + offset
+        start, index = self.offsets[buffer], 0
+        while index + 1 < len(self.arenas) and start >= self.arenas[index]:
+            start, index = start - self.arenas[index], index + 1
+        return arena_name(index) if self.arenas else ARENA, start + offset
 
     @property
     def parts(self) -> list[Part]:
@@ -75,7 +99,7 @@ class Plan:
 
     @property
     def cost(self) -> float:
-        return sum(stage.cost for stage in self.stages)
+        return sum(stage.cost for stage in self.stages) + self.stall
 
     def steps(self, stage: Stage) -> Iterator[tuple[int, int]]:
         """Each layer of the stage and its step, in the order that they run."""
@@ -177,13 +201,16 @@ class Planner:
                     for kernel in layer.roomy
                     if kernel.scratch < limit
                 )
-                stage = next((each for each in tried if self._peak(each) <= limit), stage)
+                stage = next((each for each in tried if self._admits(each, limit)), stage)
             roomier.append(stage)
         return tuple(roomier)
 
     def _build_stage(self, start: int, stop: int, lean: bool) -> Stage:
         kernels = [layer.lean if lean else layer.fast for layer in self._program.layers[start:stop]]
         return Stage(self._lifetimes, start, kernels)
+
+    def _admits(self, stage: Stage, limit: int) -> bool:
+        return self._peak(stage) <= limit
 
     def _measure(self, stage: Stage) -> int:
         """On a copy: most stages are turned down, and one that knows its peak holds many arrays."""
@@ -196,7 +223,7 @@ class Planner:
             stages = self._ending_at(stop, costs, limit) if self._held[stop] <= limit else ()
             # A peak takes far longer to find than a cost.
             by_cost = sorted(stages, key=lambda stage: costs[stage.start] + stage.cost)
-            if stage := next((stage for stage in by_cost if self._peak(stage) <= limit), None):
+            if stage := next((stage for stage in by_cost if self._admits(stage, limit)), None):
                 costs[stop], last[stop] = costs[stage.start] + stage.cost, stage
         if count not in costs:
             return None
@@ -213,12 +240,12 @@ class Planner:
             if stop - start > 1 and not self._program.may_join(start + 1):
                 return
             layer = self._program.layers[start]
-            too_large |= self._singles[start].peak > limit
+            too_large |= not self._admits(self._singles[start], limit)
             has_lean |= layer.lean is not layer.fast
             if start in starts and (too_large or stop - start == 1):
                 yield from (self._stage(start, stop, lean) for lean in (False, True)[: 1 + has_lean])
 
-    def _place(self, stages: tuple[Stage, ...]) -> Plan:
+    def _needs(self, stages: Sequence[Stage]) -> tuple[dict[Buffer, int], list[Conflict]]:
         inputs = [(x.location.buffer, *x.span) for x in self._program.inputs if x.location.buffer.in_arena]
         sizes = {buffer: buffer.size for buffer, _, _ in inputs}
         conflicts = [
@@ -227,11 +254,12 @@ class Planner:
             if a is not b
         ]
         for before, stage in zip((None, *stages), stages, strict=False):
-            sizes |= {
-                buffer: stage.rings[buffer][1] if buffer in stage.rings else buffer.size
-                for buffer in stage.live
-            }
+            sizes |= {buffer: stage.size_of(buffer) for buffer in stage.live}
             conflicts += stage.conflicts(before)
+        return sizes, list(dict.fromkeys(conflicts))
+
+    def _place(self, stages: tuple[Stage, ...]) -> Plan:
+        sizes, conflicts = self._needs(stages)
         floor = max([0, *sizes.values(), *(stage.peak for stage in stages)])
         large = {
             x
@@ -239,6 +267,6 @@ class Planner:
             for x, kernel in zip(stage.scratch, stage.kernels, strict=True)
             if kernel.roomy
         }
-        offsets = place(sizes, list(dict.fromkeys(conflicts)), floor, large & sizes.keys())
+        offsets = place(sizes, conflicts, floor, large & sizes.keys())
         backward = frozenset(stage for stage in stages if stage.runs_backward(offsets))
         return Plan(self._program, stages, offsets, sizes, backward)

@@ -199,6 +199,9 @@ class Stage:
                     rings[buffer] = (rows, rows * stride)
         return rings
 
+    def size_of(self, buffer: Buffer) -> int:
+        return self.rings[buffer][1] if buffer in self.rings else buffer.size
+
     def ring_of(self, location: Location, operand: Operand) -> tuple[int | None, int]:
         """The rows of the ring that a tensor lies in, and the row of the buffer that it starts at."""
         if location.buffer not in self.rings:

@@ -14,16 +14,12 @@ _MOST_SLICES = 24
 
 
 def ports(plan: Plan, edge: Sequence[Placed]) -> tuple[IoTensor, ...]:
-    return tuple(
-        IoTensor(
-            each.tensor.annotations.get("output_name", each.tensor.name),
-            each.tensor.type,
-            plan.offset_of(each.location.buffer) + each.location.offset,
-            each.span[1] - each.span[0],
-            each.location.buffer.base,
-        )
-        for each in edge
-    )
+    def port(placed: Placed) -> IoTensor:
+        name, (start, stop) = placed.tensor.annotations.get("output_name", placed.tensor.name), placed.span
+        base, offset = plan.address(placed.location.buffer, start)
+        return IoTensor(name, placed.tensor.type, offset, stop - start, base)
+
+    return tuple(map(port, edge))
 
 
 def layers(plan: Plan) -> Iterator[LayerSummary]:
@@ -79,7 +75,7 @@ def _layer_call(
         addresses,
         tensor=layer.tensor,
         box=tuple(slice(span.start, span.stop) for span in layer.box),
-        offset=plan.offsets[at.buffer] + at.offset if at.buffer.in_arena and is_final else None,
+        result=plan.address(at.buffer, at.offset) if at.buffer.in_arena and is_final else None,
         layout=at.layout,
         row_layout=output.layout,
         rows=tuple(output.rows.of(step, output.height) for step in range(kernel.steps)),

@@ -21,9 +21,10 @@ sysbus:
         Tag <0x5C001000, 0x5C001003> "REVISION_V" 0x20036450
 """
 """Renode has no power controller or chip revision for it, so start-up would stay on the slow clock."""
+F429_ADDITIONS = "ccm: Memory.MappedMemory @ sysbus 0x10000000\n    size: 0x10000"
 MACHINES = {
     "nucleo-f411re": {"platform": "cpus/stm32f412.repl", "uart": "usart2"},
-    "nucleo-f429zi": {"platform": "cpus/stm32f429.repl", "uart": "usart3"},
+    "nucleo-f429zi": {"platform": "cpus/stm32f429.repl", "uart": "usart3", "additions": F429_ADDITIONS},
     "nucleo-h743zi": {"platform": "cpus/stm32h743.repl", "uart": "usart3", "additions": H743_ADDITIONS},
 }
 for board, base in (
@@ -50,3 +51,13 @@ def test_the_example_passes_validation(name, tmp_path, monkeypatch):
     assert (result.verdict, result.samples, result.mismatches) == ("pass", 10, 0)
     assert result.stack <= result.stack_reserved
     assert result.cycles is None, "an emulator's count must not pass for a measurement"
+
+
+def test_the_h743_runs_from_both_of_its_tcms_and_its_sram(tmp_path, monkeypatch):
+    monkeypatch.setattr(ports, "usb_ports", list)
+    name, banks = "nucleo-h743zi", {"memory": "dtcm=1K,ram", "code_memory": "itcm"}
+    built = tinykiln.compile_model(MODEL, board=name, firmware=True, output=tmp_path, **banks)
+    assert [each.bank for each in built.banks if each.size > 16] == ["dtcm", "ram", "itcm"]
+    flash = Segment(find_board(name).flash.origin, (tmp_path / "firmware.bin").read_bytes())
+    with renode.running(image=SimpleNamespace(segments=[flash]), **MACHINES[name]) as port:
+        assert tinykiln.deploy(MODEL, board=name, port=port, samples=4, **banks).verdict == "pass"

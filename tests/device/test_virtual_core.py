@@ -25,7 +25,7 @@ def test_a_first_access_to_a_page_inside_an_it_block_skips_nothing_after_it(name
     )
     vectors = struct.pack("<4I", board.ram.end, board.flash.origin + 17, 0, 0)
     flash = vectors + code + struct.pack("<2I", board.ram.origin + 4096, PERIPHERALS)
-    image = SimpleNamespace(segments=[Segment(board.flash.origin, flash)])
+    image = SimpleNamespace(hot_code=None, segments=[Segment(board.flash.origin, flash)])
     with running(Machine(board, image)) as url:
         host, port = url.removeprefix("socket://").split(":")
         with socket.create_connection((host, int(port)), timeout=20) as uart:
@@ -38,7 +38,7 @@ def test_a_machine_gives_its_address_space_back_without_the_cycle_collector(name
     gc.disable()
     try:
         for _ in range(4):
-            with running(Machine(board, SimpleNamespace(segments=[]))):
+            with running(Machine(board, SimpleNamespace(hot_code=None, segments=[]))):
                 pass
             sizes.append(psutil.Process().memory_info().vms)
     finally:
@@ -59,7 +59,7 @@ def test_the_uart_carries_every_byte_in_order_and_the_transport_cuts_them_at_eac
         + struct.pack("<I", PERIPHERALS)
     )
     image, sent = (
-        SimpleNamespace(segments=[Segment(board.flash.origin, flash)]),
+        SimpleNamespace(hot_code=None, segments=[Segment(board.flash.origin, flash)]),
         random.Random(size).randbytes(size),
     )
     with running(Machine(board, image)) as url, open_serial(url, 115_200) as transport:

@@ -56,7 +56,7 @@ def test_every_file_of_a_real_board_holds_the_same_image(tmp_path, board):
     image = handmade.image(board.name)
     files = firmware_files(image, board)
     assert files["firmware.bin"] == image.flash.data
-    assert ("firmware.uf2" in files) == (board.name == "pico")
+    assert ("firmware.uf2" in files) == (board.name.startswith("pico"))
     for name, kind in (("firmware.elf", "elf32-littlearm"), ("firmware.hex", "ihex")):
         (tmp_path / name).write_bytes(files[name])
         assert loaded(tmp_path / name, kind) == image.segments, name

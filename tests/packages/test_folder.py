@@ -75,7 +75,7 @@ def test_the_same_input_gives_the_same_bytes(exported, tmp_path, capfd, no_cache
         ("kws.json", lambda data: data[:-20], "damaged"),
         ("kws.json", lambda data: b"", "empty"),
         ("kws.json", lambda data: b"[]", "not the manifest"),
-        ("kws.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "format 2.*\nUpgrade"),
+        ("kws.json", lambda data: data.replace(b'"format": 1', b'"format": 3'), "format 3.*\nUpgrade"),
         ("kws.json", lambda data: data.replace(b'"stack"', b'"stuck"'), "damaged at sizes.stack"),
         ("kws.json", lambda data: data.replace(b'"kws.h"', b'"zephyr/../../kws.h"'), "damaged at files"),
         ("kws.h", lambda data: data + b" ", "kws.h: the file has changed"),

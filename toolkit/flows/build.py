@@ -10,7 +10,8 @@ from tinykiln.cores import PORTABLE, find_core
 from tinykiln.errors import BudgetError, InputError
 from tinykiln.firmware import Image
 from tinykiln.firmware.application import application_image
-from tinykiln.firmware.fit import check_fit, fits
+from tinykiln.firmware.fit import check_fit, fits, library_in_ram
+from tinykiln.flows.banks import for_board, with_board_facts
 from tinykiln.flows.build_cache import cached_library, link_image
 from tinykiln.flows.dut import Dut
 from tinykiln.flows.kernel_file import KernelFile, read_kernel_file
@@ -83,7 +84,9 @@ def _spec(options: Options, cpu: str, board: Board | None) -> BuildSpec:
     """The one place where the user's options and a board's properties become the compiler's options."""
     asked, npu = options.build, npu_options(options, board)
     build = BuildOptions(find_core(cpu), npu=npu, trace=options.export.profile, **set_values(asked))
-    build = replace(build, flash_timing=board.flash_timing if board else build.cpu.flash)
+    build = with_board_facts(
+        replace(build, flash_timing=board.flash_timing if board else build.cpu.flash), board
+    )
     if board and not board.fpu and build.cpu.fpu and not build.float_abi:
         build = replace(build, float_abi="soft")
     if options.tuning.kernels and not options.tuning.autotune:
@@ -154,13 +157,25 @@ def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_repl
             f"Use a smaller frame or a larger board. If it lies in other memory, give --cpu {board.cpu}.",
         )
     image, replanned = link_image(library, board, library.traced), False
+    on_banks = ""
+    if not board.is_host and (banked := for_board(options, board, library, image, may_replan)) != options:
+        try:
+            library, options = build_library(graph, banked), banked
+            image = link_image(library, board, library.traced)
+        except BudgetError as error:  # the banks were given a margin, so one of them alone may yet do
+            on_banks = error.message
     # Padding makes the agent's share vary a little with the plan, so a second round can be needed.
     while may_replan and not fits(board, image):
-        agent_ram, agent_flash = image.ram - library.ram, len(image.flash.data) - library.flash
+        agent_ram = image.ram - library_in_ram(library, image)
+        agent_flash = image.total_flash - library.flash
+        ram = board.ram.size + library.ram - image.ram
+        flash = board.flash.size + library.flash - len(image.flash.data)
+        if min(ram - library.ram, flash - library.flash) >= 0:  # it is another bank that is too small
+            break
         options = replace(
             options,
-            max_ram=max(0, min(board.ram.size - agent_ram, options.max_ram or board.ram.size)),
-            max_flash=max(0, min(board.flash.size - agent_flash, options.max_flash or board.flash.size)),
+            max_ram=max(0, min(ram, options.max_ram or ram)),
+            max_flash=max(0, min(flash, options.max_flash or flash)),
         )
         try:
             library = build_library(graph, options)
@@ -169,7 +184,7 @@ def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_repl
             raise BudgetError(
                 f"The model does not fit {board.name}: the board has {board.ram.size:,} bytes of RAM and "
                 f"{board.flash.size:,} of flash, of which the agent takes {agent_ram - library.frame:,} and "
-                f"{agent_flash:,}{frame}. {error.message}",
+                f"{agent_flash:,}{frame}. {on_banks or error.message}",
                 "Use a larger board (see `tinykiln boards`) or a smaller model. "
                 f"`tinykiln inspect MODEL --cpu {board.cpu} --optimize ram` shows where the memory goes.",
             ) from None

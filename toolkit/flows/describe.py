@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from tinykiln.boards import Board
+from tinykiln.flows.banks import bank_uses
 from tinykiln.flows.build import Build
 from tinykiln.flows.dataset import Dataset
 from tinykiln.flows.dut import Dut
@@ -56,11 +57,12 @@ def describe_verdict(
         source_runtime=source.runtime,
         source_detail=source.detail,
         library_equals=source.equals,
-        ram=image.ram - library.frame,
+        ram=image.total_ram - library.frame,
         frame=library.frame,
-        board_ram=board.ram.size if board else None,
-        flash=len(image.flash.data) if board else library.flash,
-        board_flash=board.flash.size if board else None,
+        banks=bank_uses(library, build.linked),
+        board_ram=board.total_ram if board else None,
+        flash=image.total_flash if board else library.flash,
+        board_flash=board.total_flash if board else None,
         stack=run.counters.stack if run.counters and board else None,
         stack_reserved=len(image.stack),
         **cost,
@@ -133,6 +135,7 @@ def describe_compiled(
         state=library.state,
         stack=library.stack,
         frame=library.frame,
+        banks=bank_uses(library, build.linked),
         flash=library.flash,
         library_sha256=library.digest.hex(),
         files=files,
@@ -153,14 +156,15 @@ def describe_plan(model: Model, build: Build) -> InspectResult:
         model=model.path,
         cpu=library.cpu.name,
         board=board.name if board else None,
-        board_ram=board.ram.size if board else None,
-        board_flash=board.flash.size if board else None,
+        board_ram=board.total_ram if board else None,
+        board_flash=board.total_flash if board else None,
         replanned=build.replanned,
         ram=library.ram,
         arena=library.arena,
         state=library.state,
         stack=library.stack,
         frame=library.frame,
+        banks=bank_uses(library, build.linked),
         flash=library.flash,
         macs=sum(layer.macs for layer in library.layers),
         layers=describe_layers(library),

@@ -212,7 +212,9 @@ def with_measured_saving(
         return result
     if result.window_macs > MOST_MEASURED_MACS:
         return result
-    unlimited = replace(build.options, optimize="speed", max_ram=None, max_flash=None)
+    unlimited = replace(
+        build.options, optimize="speed", max_ram=None, max_flash=None, memory=(), flash_memory=()
+    )
     library = build_library(windowed, replace(unlimited, stream=None, self_test=False, choices=None))
     if not fits(board, image := link_image(library, board)):
         return result

@@ -244,6 +244,16 @@ class AutotuneResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BankUse:
+    """A part of the library that lies in a bank of its own."""
+
+    bank: str
+    holds: str
+    """An arena's name in the header, "state", "weights" or "code"."""
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class CompileResult:
     """A library that was written. Sizes are in bytes."""
 
@@ -274,6 +284,7 @@ class CompileResult:
     stream: StreamResult | None = None
     frame: int = 0
     """A camera's, which stays in the caller's own buffer and is no part of `ram`."""
+    banks: tuple[BankUse, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -345,6 +356,7 @@ class InspectResult:
     """How much of a signal each call takes in, given a front end."""
     frame: int = 0
     """A camera's, which stays in the caller's own buffer and is no part of `ram`."""
+    banks: tuple[BankUse, ...] = ()
     failures: tuple[str, ...] = ()
     """The limits that were missed, a sentence each."""
 
@@ -453,7 +465,8 @@ class DeployResult:
     ram: int
     board_ram: int | None
     frame: int = 0
-    """As in CompileResult."""
+    banks: tuple[BankUse, ...] = ()
+    """As in CompileResult, as is the frame."""
     flash: int
     board_flash: int | None
     stack: int | None

@@ -33,6 +33,10 @@ def arena_chart(result: InspectResult) -> Chart:
         shade = " thin" if most < arena / 100 else " lighter" * (drawn[kind] % 2 == 0)
         chart.add_area(spans, style + shade, f"{words}, up to {size(int(most))}\n{name}")
     chart.legend = {style: words for kind, (style, words) in KINDS.items() if drawn[kind]} | chart.legend
+    start = 0
+    for each in (each for each in result.banks if each.holds[-1].isdigit()):
+        chart.add_label(0, start, f"{each.holds}, in {each.bank}", "start")
+        start += each.size
     if peaks := [layer for layer in layers if layer.peak]:
         for stage_number in dict.fromkeys(layer.stage for layer in peaks):
             indices = [layer.index for layer in peaks if layer.stage == stage_number]

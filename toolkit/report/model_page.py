@@ -154,6 +154,8 @@ def _figures(result: DeployResult | InspectResult | ProfileResult, plan: Inspect
         yield _memory("RAM", plan.ram, plan.board_ram, units.ram_parts(plan))
         parts = "weights alone" if units.without_code(plan.cpu) else "code and weights"
         yield _memory("Flash", plan.flash, plan.board_flash, parts)
+    for each in plan.banks:
+        yield Figure(each.bank, size(each.size), f"holds the {each.holds}")
 
 
 def _memory(label: str, used: int, available: int | None, note: str) -> Figure:

@@ -53,6 +53,7 @@ def compile_summary(result: CompileResult) -> list[str]:
             f"{size(result.ram)} ({units.ram_parts(result)})",
         ),
         ("Flash", size(result.flash) + units.without_code(result.cpu)),
+        ("Banks", units.in_banks(result)),
         ("Import", units.source_check(result)),
         ("Equals", result.library_equals),
         ("Float ABI", result.float_abi or "any"),
@@ -99,6 +100,7 @@ def deploy_summary(result: DeployResult) -> list[str]:
         ("State", size(result.inspection.state) if result.inspection.state else ""),
         ("Stack", f"{size(result.stack)} used of {size(result.stack_reserved)}" if result.stack else ""),
         ("Flash", units.share(result.flash, result.board_flash) + f", {in_flash}"),
+        ("Banks", units.in_banks(result)),
         *npu_facts(result.npu),
         (per, units.instructions_taken(result)),
         ("" if result.instructions else per, units.time_taken(result)),
@@ -128,6 +130,7 @@ def inspect_summary(result: InspectResult) -> list[str]:
         ("Note", result.note),
         ("RAM", f"{units.share(result.ram, result.board_ram)}: {parts}"),
         ("Flash", units.share(result.flash, result.board_flash) + units.without_code(result.cpu)),
+        ("Banks", units.in_banks(result)),
         ("MACs", f"{result.macs:,}"),
         (
             "Call" if result.stream else "Inference",

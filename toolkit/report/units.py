@@ -34,6 +34,10 @@ def ram_parts(result: CompileResult | InspectResult) -> str:
     return ", ".join(f"{name} {size(count)}" for name, count in parts.items() if count) + _aside(result.frame)
 
 
+def in_banks(result: CompileResult | DeployResult | InspectResult) -> str:
+    return ", ".join(f"{each.holds} {size(each.size)} in {each.bank}" for each in result.banks)
+
+
 def _aside(frame: int) -> str:
     return f"; the frame's {size(frame)} are not counted" if frame else ""
 

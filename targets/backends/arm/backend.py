@@ -10,7 +10,6 @@ from tinykiln.targets.backends.arm.archive import build_archive
 from tinykiln.targets.backends.arm.helium import microkernels as helium
 from tinykiln.targets.backends.arm.llvm import generate_assembly
 from tinykiln.targets.backends.arm.signal.family import signal_family
-from tinykiln.targets.backends.arm.stack import worst_case_stack
 from tinykiln.targets.codegen.module import Module
 from tinykiln.targets.matrices import MatrixFamily
 from tinykiln.targets.microkernel import AsmBlock, WinogradMicrokernel, WinogradShape
@@ -121,5 +120,4 @@ class ArmBackend:
         cpu = CORES[self.core.name]
         assembly = generate_assembly(module, cpu, float_abi, exact_floats)
         with scratch_folder() as work:
-            archive, flash = build_archive(assembly, module, cpu, float_abi, work)
-        return Compiled(archive, flash, worst_case_stack(assembly, module))
+            return build_archive(assembly, module, cpu, float_abi, work)

@@ -9,7 +9,7 @@ from tvm import tirx
 
 from tinykiln.cores import Core
 from tinykiln.targets.backends.arm.intrinsics import SMMLAR
-from tinykiln.targets.codegen.module import CONSTANTS_ADDRESS, Module
+from tinykiln.targets.codegen.module import Module, address_function
 from tinykiln.targets.codegen.tir import KEEP_SINGLE, OPAQUE, intrinsic
 from tinykiln.targets.microkernel import AsmBlock
 from tinykiln.targets.options import FloatAbi
@@ -80,7 +80,7 @@ def _support(module: Module, wrapping: set[tuple[str, str]]) -> str:
         for name, microkernel in function.asm_blocks.items()
     }
     parts = [
-        f"@{module.name}_constants = external dso_local constant i8\n",
+        *(f"@{module.name}_{base} = external dso_local constant i8\n" for base in module.constant_bases),
         _inlined(f"void @{KEEP_SINGLE}()", "call void @llvm.sideeffect() noduplicate\n  ret void"),
         _inlined(f"i32 @{OPAQUE}(i32 %a)", '%b = call i32 asm sideeffect "", "=r,0"(i32 %a)\n  ret i32 %b'),
         _inlined(
@@ -88,9 +88,12 @@ def _support(module: Module, wrapping: set[tuple[str, str]]) -> str:
             '%d = call i32 asm "smmlar $0, $1, $2, $3", "=r,r,r,r"(i32 %a, i32 %b, i32 %c) memory(none)\n'
             "  ret i32 %d",
         ),
-        _inlined(
-            f"i32 @{CONSTANTS_ADDRESS}()",
-            f'%a = call i32 asm "", "=r,0"(ptr @{module.name}_constants)\n  ret i32 %a',
+        *(
+            _inlined(
+                f"i32 @{address_function(base)}()",
+                f'%a = call i32 asm "", "=r,0"(ptr @{module.name}_{base})\n  ret i32 %a',
+            )
+            for base in module.constant_bases
         ),
         *(
             _inlined(f"void @{mark}()", f'call void asm sideeffect "{mark}_${{:uid}}:", ""()\n  ret void')

@@ -3,11 +3,13 @@
 import re
 from functools import cache
 
+from tinykiln.targets.bases import pointers
 from tinykiln.targets.codegen.module import Module
 
 HELPER_STACK = 64
 """Allowed for a call into libc or the compiler's helpers, whose frames we cannot see."""
-_STATUS_FRAME = 8
+_VENEER_FRAME = 8
+"""A Cortex-M0 saves registers to branch far."""
 _EXCEPTION_FRAME = 104 + 4
 """With the FPU's registers, and the word that aligns it.
 
@@ -22,6 +24,12 @@ def _frame(body: str) -> int:
         for wide, names in re.findall(r"\.(v?)save\s+\{(.*)\}", body)
     )
     return saved + sum(int(size) for size in re.findall(r"\.pad\s+#(\d+)", body))
+
+
+def status_frame(module: Module) -> int:
+    """Of the code around an entry that can fail. From the fifth, arguments go on the stack."""
+    stacked = len(pointers(module.bases)) + 1 - 4
+    return 8 + (8 * (stacked // 2 + 1) if stacked > 0 else 0)
 
 
 def worst_case_stack(assembly: str, module: Module) -> int:
@@ -42,5 +50,6 @@ def worst_case_stack(assembly: str, module: Module) -> int:
         ]
         return _frame(bodies[name]) + max(below, default=0)
 
-    run = depth(module.entry) + (_STATUS_FRAME if module.external_stacks else 0)
+    run = depth(module.entry) + (status_frame(module) if module.external_stacks else 0)
+    run += _VENEER_FRAME * bool(module.hot_code)
     return max(run, depth(f"{module.name}_reset")) + _EXCEPTION_FRAME

@@ -13,7 +13,7 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tinykiln.targets.codegen.module import CONSTANTS_ADDRESS
+from tinykiln.targets.codegen.module import address_function
 from tinykiln.targets.codegen.tir import OPAQUE, Expr
 
 _GUARDED = {
@@ -149,7 +149,7 @@ class _Lowering:
             return first if is_same else _helper(_type(call), f"{_type(first)}_as_{_type(call)}", first)
         if first.value == OPAQUE:
             return arguments[0]
-        if first.value == CONSTANTS_ADDRESS:
+        if first.value == address_function():
             return _helper("int32", "constants_address")
         return tirx.call_extern("void", first.value, *[self._memory] * (first.value in self._own), *arguments)
 

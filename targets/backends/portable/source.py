@@ -6,6 +6,7 @@ import tvm
 from tvm import tirx
 
 from tinykiln.targets.backends.portable.lowering import lowered
+from tinykiln.targets.bases import STATE, c_parameters, pointers
 from tinykiln.targets.codegen.module import Module
 from tinykiln.targets.codegen.tir import KEEP_SINGLE
 from tinykiln.targets.export.templates import template
@@ -15,6 +16,12 @@ _DEFINITION = re.compile(r"^TVM_DLL (\w+ (\w+)\([^\n]*\{\n.*?^\})", re.MULTILINE
 _UNROLL_PRAGMA = re.compile(r"^ *#pragma unroll 1\n", re.MULTILINE)
 """TVM writes it before each while loop, and GCC warns of it."""
 _BYTES_IN_A_LINE = 32
+
+
+def _memory(module: Module) -> list[str]:
+    """The blocks that an address can name. The state and the constants are the second and the third."""
+    first, *others = (name for name in pointers(module.bases) if name != STATE)
+    return [first, STATE, "tk_constants", *others]
 
 
 def write_source(module: Module) -> str:
@@ -35,7 +42,9 @@ def write_source(module: Module) -> str:
     return template(__package__, "model.c.j2").render(
         name=name,
         run=module.run,
-        bases=module.bases,
+        parameters=c_parameters(module.bases),
+        pointers=pointers(module.bases),
+        memory=_memory(module),
         traced=f"{name}_trace(" in definitions["tk_run"],
         blocks=blocks,
         functions="\n\n".join(f"TK_KERNEL {definitions[symbol]}" for symbol in functions),

@@ -58,7 +58,7 @@ def _plugin(version: int) -> Iterator[str]:
 class QemuTimer:
     def __init__(self, board: Board, image: Image) -> None:
         self._board, self._image = board, image
-        self._timer = Timer(board, self._read_code)
+        self._timer = Timer(board, image.code_at)
         offsets = image.layer_counters
         self._counters = range(0)
         if offsets:
@@ -140,7 +140,3 @@ class QemuTimer:
             )
         elif kind == STOP:
             self._last_run = ModelledRun(clocks[-1] - clocks[0], self._by_counter)
-
-    def _read_code(self, address: int, size: int) -> bytes:
-        start = address - self._image.flash.address
-        return self._image.flash.data[start : start + size] if start >= 0 else b""

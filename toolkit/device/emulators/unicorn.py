@@ -94,7 +94,7 @@ class Machine:
 
         self._core = uc.Uc(uc.UC_ARCH_ARM, uc.UC_MODE_THUMB)  # UC_MODE_MCLASS would make every core an M33
         self._core.ctl_set_cpu_model(CORES[board.cpu])
-        self._map_memory()
+        self._map_memory(image)
         page = range(PERIPHERALS, PERIPHERALS + PAGE)
         self._bus = Bus(self._core, page, self._read_register, self._write_register)
         self._npu: VirtualNpu | None = None
@@ -159,14 +159,15 @@ class Machine:
                 return bool(data)
         return False
 
-    def _map_memory(self) -> None:
+    def _map_memory(self, image: Image) -> None:
         board, core = self._board, self._core
         code, data = uc.UC_PROT_READ | uc.UC_PROT_EXEC, uc.UC_PROT_READ | uc.UC_PROT_WRITE
         for key, memory in board.memories.items():
             rights = code if key == "flash" else data
             if isinstance(memory, BoardBank):
                 rights = uc.UC_PROT_READ if memory.kind == "flash" else data
-                rights |= uc.UC_PROT_EXEC * ("code" in memory.reach)
+            if image.hot_code and memory.holds(image.hot_code.address, 1):
+                rights |= uc.UC_PROT_EXEC
             core.mem_map(memory.origin, -(-memory.size // PAGE) * PAGE, rights)
         if board.boot_address != board.flash.origin:
             core.mem_map(board.boot_address, PAGE, code)

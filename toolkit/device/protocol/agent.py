@@ -22,6 +22,7 @@ CHECKSUM_SECONDS_PER_BYTE = 4e-6
 """A Cortex-M0 at 16 MHz needs about half of this."""
 SESSIONS = 4
 CALL_WORDS = 8
+GUARD_BROKEN = 0x4755_4152
 APPLICATION_REMEDY = "Check the task's stack, the arena's size and alignment, the FPU, and any watchdog."
 IDENTITY = struct.Struct("<32sII")
 FIRMWARE_INFO = re.compile(rb"(.{4})([A-Za-z]\w*) ([\w-]+)( traced)?", re.DOTALL)
@@ -153,6 +154,8 @@ class Agent:
             advice = APPLICATION_REMEDY if self._in_application else REMEDY
             raise BoardError(message, f"Check its cable and its power. {advice}") from None
         if result := int.from_bytes(reply[:4], "little", signed=True):
+            if result == GUARD_BROKEN and not self._in_application:
+                raise BoardError("The model wrote past the end of one of its arenas.", REMEDY)
             if error := npu_error(result, reply[4:], self._image.npu if self._image else None, self._notes):
                 raise error
             raise BoardError(f"The model's run function returned the error {result}.", REMEDY)

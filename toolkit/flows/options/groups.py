@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # --help must not wait for numpy
     from tinykiln.graph import ElementType
     from tinykiln.passes.streaming import EdgeMode
     from tinykiln.quantize.options import Activations, RangeMethod, Weights
+    from tinykiln.targets.banks import Bank
     from tinykiln.targets.ethos_u.target import NpuDriver
     from tinykiln.targets.options import EdgeLayout, FloatAbi, Goal
 
@@ -39,6 +40,9 @@ _opening = partial(_build, commands=EVERY, record=Record.RESTORED_UNLESS_QUANTIZ
 _stream = partial(_build, record=Record.RESTORED)
 _chain = partial(_build, commands=EVERY, record=Record.RESTORED)
 _npu = partial(_build, needs="npu")
+_banks = partial(
+    _build, "NAME=SIZE", parse=parsers.banks, kind=list[str], recorded_as=lambda x: [*map(parsers.spelled, x)]
+)
 
 
 @dataclass(frozen=True)
@@ -298,6 +302,16 @@ class BuildArgs:
         parse_bytes,
         commands=EVERY,
         wording={"quantize": ("SIZE", "Give layers int4 weights until the .tflite file fits this: 60K.")},
+    )
+    memory: "tuple[Bank, ...]" = _banks(
+        "A bank of RAM, for an arena: dtcm=64K. Once for each, fastest first."
+    )
+    flash_memory: "tuple[Bank, ...]" = _banks("Likewise for flash. The first holds the code.")
+    code_memory: "Bank | None" = _build(
+        "NAME=SIZE",
+        "RAM that the hottest kernels run from: itcm=16K.",
+        parsers.bank,
+        recorded_as=parsers.spelled,
     )
     input_layout: "EdgeLayout | None" = _build(
         "LAYOUT", "bhwc (interleaved), bchw (planar) or nhcwb16.", parsers.LAYOUT

@@ -54,6 +54,9 @@ class BuildKeywords(CommonKeywords, total=False):
     name: str | None
     optimize: str | None
     max_ram: int | str | None
+    memory: str | Sequence[str] | Mapping[str, int | str] | None
+    flash_memory: str | Sequence[str] | Mapping[str, int | str] | None
+    code_memory: str | None
     input_layout: str | None
     output_layout: str | None
     float_abi: str | None

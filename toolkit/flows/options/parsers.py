@@ -7,12 +7,15 @@ import csv
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
+from tinykiln.cores import BANK_NAME
 from tinykiln.errors import InputError
+from tinykiln.quantities import parse_bytes
+from tinykiln.targets.banks import LEAST_BANK, MOST_BANKS, Bank
 
 if TYPE_CHECKING:
     from tinykiln.graph import ElementType
@@ -68,6 +71,33 @@ def layer_names(value: str | Sequence[str], flag: str) -> tuple[str, ...]:
     if not all(name.strip() for name in found):
         raise InputError(f"{flag} has an empty name.", "Give a layer's name, as the report shows it.")
     return found
+
+
+def bank(value: object, flag: str) -> Bank:
+    name, has_size, size = (part.strip() for part in str(value).partition("="))
+    name = name.lower().replace("-", "_")
+    if not re.fullmatch(BANK_NAME, name):
+        raise InputError(
+            f"{flag} cannot be {value!r}.",
+            "Give a name of up to 24 letters, digits and underscores, and a size, as in dtcm=64K.",
+        )
+    found = Bank(name, parse_bytes(size, f"The size of {name} in {flag}") if has_size else 0)
+    if has_size and found.size < LEAST_BANK:
+        raise InputError(f"{flag} gives {name} only {found.size} bytes.", "K is 1024 bytes, as in dtcm=64K.")
+    return found
+
+
+def banks(value: object, flag: str) -> tuple[Bank, ...]:
+    given = [f"{name}={size}" for name, size in value.items()] if isinstance(value, Mapping) else value
+    found = tuple(bank(word, flag) for word in re.split(r"[,;](?=\s*[A-Za-z])", ",".join(each(given, flag))))
+    names([each.name for each in found], flag)
+    if len(found) > MOST_BANKS:
+        raise InputError(f"{flag} has {len(found)} banks.", f"Give at most {MOST_BANKS}.")
+    return found
+
+
+def spelled(bank: Bank) -> str:
+    return f"{bank.name}={bank.size}" if bank.size else bank.name
 
 
 def sample_count(count: int, flag: str) -> int:

@@ -13,6 +13,7 @@ from tinykiln.device.protocol.agent import Agent
 from tinykiln.device.protocol.link import DisturbedError
 from tinykiln.errors import BoardError
 from tinykiln.firmware import Image
+from tinykiln.firmware.bases import agent_address
 from tinykiln.flows.validation.running import Sample, differing, replay, run_seconds, write_inputs
 from tinykiln.graph import Array, Output
 from tinykiln.ops.core_floats import crossings, on_core
@@ -40,7 +41,7 @@ def first_differing_layer(
     variant = on_core(library.float_abi is not None) if any(crossings(graph)) else None
     for each in (*earlier, sample):
         values = trace(graph, each, state, variant)
-    checks = [_LayerCheck(call, values[call.tensor]) for call in library.schedule.layers]
+    checks = [_LayerCheck(library, call, values[call.tensor]) for call in library.schedule.layers]
     functions = {function.name: function.addresses.start for function in image.functions}
     bases, seconds = image.objects, run_seconds(library)
 
@@ -65,7 +66,7 @@ def first_differing_layer(
                 found = f"The first layer that differs is {name}: {difference}.{_inside(library, layer.name)}"
                 doubt = f" Not all results of layer {' or '.join(unread)} could be read before it."
                 return LayerMismatch(layer.name, found + doubt * bool(unread))
-            if call.offset is None or len(call.tensor.node.outputs) > 1:
+            if call.result is None or len(call.tensor.node.outputs) > 1:
                 unread[str(number)] = None
         if loop := library.schedule.first_loop:
             return _past_the_loop(loop)
@@ -96,8 +97,8 @@ def _inside(library: Library, name: str) -> str:
 
 
 class _LayerCheck:
-    def __init__(self, call: LayerCall, tensor: Array) -> None:
-        self._call, self._tensor = call, tensor
+    def __init__(self, library: Library, call: LayerCall, tensor: Array) -> None:
+        self._library, self._call, self._tensor = library, call, tensor
         self.writes = np.zeros(len(call.slots), np.int64)
         """How many steps write each row. Only the last leaves its final value."""
         for rows in call.rows:
@@ -105,14 +106,15 @@ class _LayerCheck:
 
     def compare(self, agent: Agent, rows: Array) -> str | None:
         call, tensor = self._call, self._tensor
-        if not rows.size or call.offset is None:
+        if not rows.size or call.result is None:
             return None
         element_at = np.zeros(call.layout.size, np.int64)
         element_at[call.layout.positions()] = np.arange(tensor.size).reshape(tensor.shape)[call.box]
         meant = call.row_layout.positions()[:, rows].swapaxes(0, 1).reshape(len(rows), -1)
         stored = meant + ((np.array(call.slots)[rows] - rows) * call.row_layout.strides[1])[:, None]
         first, size = int(stored.min()), tensor.itemsize
-        data = agent.read(call.offset + first * size, (int(stored.max()) + 1 - first) * size)
+        start = agent_address(self._library, call.result)
+        data = agent.read(start + first * size, (int(stored.max()) + 1 - first) * size)
         got, elements = np.frombuffer(data, tensor.dtype)[stored - first], element_at[meant]
         expected = tensor.ravel()[elements]
         if not (wrong := differing(got, expected, tensor)).any():

@@ -51,7 +51,8 @@ def run_blocks(
 
 
 def _on_host(agent: HostAgent, library: Library, calls: Calls, carries: bool, start: int) -> Iterator[Block]:
-    places, seconds, done = [(x.offset, x.size) for x in library.outputs], run_seconds(library), 0
+    places = [(agent_address(library, x.address), x.size) for x in library.outputs]
+    seconds, done = run_seconds(library), 0
     agent.reset(fill=_rubbish(start))
     for inputs in blocks_of(calls, block_size(library)):
         count, pieces = len(inputs[0]), []
@@ -60,9 +61,9 @@ def _on_host(agent: HostAgent, library: Library, calls: Calls, carries: bool, st
             [0, 1, count] if carries and not done and count > 1 else [0, count]
         ):
             if carries and done + begin:  # to show up state that is kept in the arena
-                agent.write(0, fills[begin : begin + 1] * library.arena)
+                _fill_arenas(agent, library, fills[begin])
             given = [
-                (agent_address(library, x), _to_bytes(x, v[begin:end]))
+                (agent_address(library, x.address), _to_bytes(x, v[begin:end]))
                 for x, v in zip(library.inputs, inputs, strict=True)
             ]
             pieces.append(
@@ -135,7 +136,7 @@ def run_samples(
         replay(agent, library, itertools.islice(samples, resumes_at))
         for index, sample in enumerate(itertools.islice(samples, resumes_at, None), resumes_at):
             if index == 1:  # once, to show up state that is kept in the arena
-                agent.write(0, bytes([_rubbish(index)]) * library.arena)
+                _fill_arenas(agent, library, _rubbish(index))
             outputs = _step(agent, library, sample, counted=index == counted)
             on_outputs(index, sample, outputs, agent.counters() if index == counted else None)
             done += 1
@@ -157,6 +158,11 @@ def replay(agent: Agent, library: Library, earlier: Iterable[Sample], index: int
         agent.run(seconds=run_seconds(library))
 
 
+def _fill_arenas(agent: Agent, library: Library, byte: int) -> None:
+    for base, size in library.arenas.items():
+        agent.write(agent_address(library, (base, 0)), bytes([byte]) * size)
+
+
 def _rubbish(index: int) -> int:
     """The arena gets another each time, which shows up a kernel that reads what nothing wrote."""
     return (0x5A + 37 * index) % 256
@@ -176,7 +182,7 @@ def measure_sample(
 
 def write_inputs(agent: Agent, library: Library, sample: Sample) -> None:
     for port, value in zip(library.inputs, sample, strict=True):
-        agent.write(agent_address(library, port), _to_bytes(port, value[None]))
+        agent.write(agent_address(library, port.address), _to_bytes(port, value[None]))
 
 
 def run_seconds(library: Library, counted: bool = False) -> float:
@@ -222,7 +228,8 @@ def run_once(
 def _step(agent: Agent, library: Library, sample: Sample, counted: bool) -> list[Array]:
     write_inputs(agent, library, sample)
     agent.run(seconds=run_seconds(library, counted), counted=counted)
-    return [_from_bytes(port, agent.read(port.offset, port.size), 1)[0, ...] for port in library.outputs]
+    stored = (agent.read(agent_address(library, port.address), port.size) for port in library.outputs)
+    return [_from_bytes(port, data, 1)[0, ...] for port, data in zip(library.outputs, stored, strict=True)]
 
 
 def _to_bytes(port: IoTensor, calls: Array) -> bytes:

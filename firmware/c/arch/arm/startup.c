@@ -10,13 +10,15 @@
 enum { FRAME_LR = 5, FRAME_PC = 6, FRAME_WORDS = 8, FPU_FRAME_WORDS = 26, RETURN_WITHOUT_FPU = 1 << 4 };
 
 extern const uint8_t kiln_flash[], kiln_flash_end[];
-extern const uint32_t kiln_data_load[];
+extern const uint32_t kiln_data_load[], kiln_code_load[];
+extern uint32_t kiln_code[], kiln_code_end[];
 extern uint32_t kiln_stack[], kiln_stack_end[], kiln_data[], kiln_data_end[], kiln_bss_end[];
 extern uint8_t kiln_state[], kiln_arena[];
 extern const struct kiln_base kiln_bases[];
 
 void TARGET_RESET(void *state);
 int TARGET_RUN(void *arena, void *state);
+bool kiln_renew_guards(void);
 void kiln_start_npu(void);
 void kiln_open_link(void);
 
@@ -46,6 +48,9 @@ static const struct kiln_target target = {
     .stack_end = kiln_stack_end,
     .fast_baud = FAST_BAUD == BAUD ? 0 : FAST_BAUD,
     .set_fast = set_fast,
+#if TARGET_GUARDS
+    .renew_guards = kiln_renew_guards,
+#endif
     .call = call,
 };
 
@@ -65,7 +70,15 @@ __attribute__((noinline, noreturn)) static void start(void) {
     for (uint32_t *word = kiln_data; word != kiln_data_end; word++) *word = *initial++;
     for (uint32_t *word = kiln_data_end; word != kiln_bss_end; word++) *word = 0;
     kiln_prepare_board();
+#if TARGET_HOT_CODE /* before the driver turns the caches on */
+    initial = kiln_code_load;
+    for (volatile uint32_t *word = kiln_code; word != kiln_code_end; word++) *word = *initial++;
+    __asm__ volatile("dsb\n isb" ::: "memory");
+#endif
     kiln_start_board();
+#if TARGET_GUARDS
+    kiln_renew_guards();
+#endif
 #ifdef KILN_PROBE_LINK
     kiln_open_link();
 #endif
