@@ -57,6 +57,10 @@ def _quantize(op: ops.Quantize, node: Node) -> str | None:
     return f"it rounds halves to even, so {_ONE_STEP}" if op.half_to_even and rescales else None
 
 
+def _arg_max(op: ops.ArgMax, node: Node) -> str | None:
+    return "its result is bytes, and the NPU's is int32" if node.output.element_type.size == 1 else None
+
+
 def _sum(op: ops.Sum, node: Node) -> str | None:
     if len(op.axes) != 1:
         return f"over several axes, {_WRONG}"
@@ -69,8 +73,9 @@ _RULES: dict[type[Op], _Rule] = {
     **dict.fromkeys((ops.Mul, ops.Maximum, ops.Minimum, ops.SquaredDifference), _always),
     **dict.fromkeys((ops.Relu, ops.Relu6, ops.Relu0To1, ops.ReluN1To1, ops.LeakyRelu), _always),
     **dict.fromkeys((ops.Exp, ops.Softmax, ops.Mean, ops.ReduceMax, ops.ReduceMin), _always),
-    **dict.fromkeys((ops.ArgMax, ops.Reshape, ops.Slice, ops.Concatenation, ops.Pad, ops.Tile), _always),
+    **dict.fromkeys((ops.Reshape, ops.Slice, ops.Concatenation, ops.Pad, ops.Tile), _always),
     **dict.fromkeys((ops.Add, ops.Sub), _additive),
+    ops.ArgMax: _arg_max,
     **dict.fromkeys((ops.Abs, ops.Log, ops.PRelu), _unless(ElementType.INT16, _ONE_STEP)),
     **dict.fromkeys(
         (ops.Logistic, ops.Tanh),

@@ -174,3 +174,8 @@ def test_the_example_prints_its_boxes_under_qemu(tmp_path):
     )
     again = tinykiln.validate(folder, data=data)
     assert (again.verdict, again.metrics) == ("pass", result.metrics)
+
+
+def test_one_class_needs_no_file_for_its_name(tmp_path):
+    _, data = loaded(giving(np.full((1, 5, ANCHORS), 0.5)), tmp_path, task="detect", labels="person")
+    assert data.class_names == ("person",)

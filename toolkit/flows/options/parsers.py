@@ -159,8 +159,8 @@ def sample_rate(value: object, flag: str) -> float:
 def labels(value: str | os.PathLike[str] | Sequence[str], flag: str) -> tuple[str, ...]:
     if isinstance(value, str) and value.strip().lower() == "none":
         return ()
-    # A model has at least two classes, so text with no comma in it can only be a path.
-    if isinstance(value, str) and re.search("[,;]", value) and not os.path.isfile(value):  # noqa: PTH113
+    # A detector may have one class. Other text with no comma in it can only be a path.
+    if isinstance(value, str) and re.search(r"[,;]|^[\w -]+$", value) and not os.path.isfile(value):  # noqa: PTH113
         return names(value, flag)
     return _label_file(Path(value), flag) if isinstance(value, str | os.PathLike) else names(value, flag)
 
