@@ -6,6 +6,21 @@ from tinykiln.targets.ethos_u.target import NpuDriver
 
 
 @dataclass(frozen=True)
+class NpuLayer:
+    """Vela's estimates for one layer of a job. One that is fused into its neighbour costs nothing."""
+
+    name: str
+    operator: str
+    macs: int
+    cycles: int
+    sram_bytes: int
+    external_bytes: int
+    """The traffic to flash or DRAM, as `sram_bytes` is that to SRAM."""
+    remark: str | None
+    """Why it is slow on this NPU, if it is."""
+
+
+@dataclass(frozen=True)
 class NpuRegion:
     """Layers that the NPU runs in one job. The library's layer of this name makes the call."""
 
@@ -21,6 +36,8 @@ class NpuRegion:
     fast_memory: int
     weights: int
     stream: int
+    costs: tuple[NpuLayer, ...] = ()
+    """One for each layer. Empty in a folder that an earlier version exported."""
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ def npu_facts(npu: "NpuResult | None") -> list[tuple[str, str]]:
         *rows,
         ("NPU memory", f"{memory}; {size(weights)} of weights and {size(stream)} of commands in flash"),
         ("NPU time", estimate(npu)),
+        *(("" if number else "Slow there", remark) for number, remark in enumerate(slow_layers(npu))),
         ("Results", FUNCTIONAL if npu.functional_model else ""),
     ]
 
@@ -79,4 +80,38 @@ def job_columns(npu: "NpuResult") -> list[Column]:
         Column("Commands", [size(job.stream) for job in jobs], numeric=True),
         Column("Estimated cycles", [f"{job.cycles:,}" for job in jobs], numeric=True),
         Column("Layers", kinds),
+    ]
+
+
+def layer_columns(npu: "NpuResult") -> list[Column]:
+    placed = [(number, layer) for number, job in enumerate(npu.jobs, 1) for layer in job.costs]
+    layers = [layer for _, layer in placed]
+    operators = [layer.operator for layer in layers]
+    total = npu.estimated_cycles or 1
+    return [
+        Column("On the NPU", short_names([layer.name for layer in layers], operators)),
+        *([Column("Job", [str(number) for number, _ in placed], numeric=True)] if len(npu.jobs) > 1 else []),
+        Column("Operator", [layer.operator + " (!)" * bool(layer.remark) for layer in layers]),
+        Column("MACs", [f"{x.macs:,}" if x.macs else "" for x in layers], numeric=True),
+        Column("Estimated cycles", [f"{x.cycles:,}" for x in layers], numeric=True),
+        Column("Share", [f"{x.cycles / total:.1%}" for x in layers], numeric=True),
+        Column("SRAM traffic", [size(x.sram_bytes) if x.sram_bytes else "" for x in layers], numeric=True),
+        Column(
+            "Flash or DRAM traffic",
+            [size(x.external_bytes) if x.external_bytes else "" for x in layers],
+            numeric=True,
+        ),
+    ]
+
+
+def slow_layers(npu: "NpuResult") -> list[str]:
+    """Each remark once for each operator, the costliest first."""
+    marked: dict[tuple[str, str], list[int]] = {}
+    for layer in (layer for job in npu.jobs for layer in job.costs):
+        if layer.remark:
+            marked.setdefault((layer.operator, layer.remark), []).append(layer.cycles)
+    return [
+        f"{counted(len(cycles), f'{operator} layer')}, {sum(cycles) / npu.estimated_cycles:.0%} of the "
+        f"NPU's time: {remark}"
+        for (operator, remark), cycles in sorted(marked.items(), key=lambda item: -sum(item[1]))
     ]
