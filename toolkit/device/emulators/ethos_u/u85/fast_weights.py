@@ -25,4 +25,5 @@ def expand(data: bytes, count: int) -> NDArray[np.int16]:
     entries = int.from_bytes(data[14:HEADER], "little")
     codes = np.array([entries >> 9 * n & 0x1FF for n in range(16)], np.int16)
     palette = np.where(codes & 1, -(codes >> 1), codes >> 1)
-    return palette[stored[:, np.newaxis] >> np.arange(0, 8, width, dtype=np.uint8) & (1 << width) - 1].ravel()
+    indices = stored[:, np.newaxis] >> np.arange(0, 8, width, dtype=np.uint8) & (1 << width) - 1
+    return np.asarray(palette[indices.ravel()], np.int16)
