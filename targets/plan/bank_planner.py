@@ -12,9 +12,11 @@ from tinykiln.targets.plan.planner import Plan, Planner, alignment_of
 from tinykiln.targets.plan.spreading import Spreader, Traffic, traffic_of
 from tinykiln.targets.plan.stage import Conflict, Stage
 
-_STAGE_ATTEMPTS = 24
+_STAGE_ATTEMPTS = 100
 _STEP = 0.97
 """By which the limit falls after a cut that could not be placed."""
+_CUTS = (1, 0.85, 0.7)
+"""A tighter cut may be the faster one, once the rest of the room holds staged weights."""
 _FILLINGS = (1, 0.95, 0.85, 0.7)
 
 
@@ -44,7 +46,7 @@ class BankPlanner(Planner):
     def within(self, arena: int) -> Plan:
         """A plan that keeps to the faster banks may beat one that has all the room."""
         limits = dict.fromkeys(min(x, arena) for x in itertools.accumulate(bank.size for bank in self._banks))
-        plans = [plan for limit in limits for plan in self._plans_below(limit, arena)]
+        plans = [x for limit in limits for share in _CUTS for x in self._plans_below(limit, share, arena)]
         if not plans:
             return self._spread(self._least().stages, arena)
         return min(plans, key=lambda plan: (plan.cost, plan.arena))
@@ -58,9 +60,9 @@ class BankPlanner(Planner):
     def _fits(self, plan: Plan, room: int = FAR) -> bool:
         return not overflow(plan.arena_sizes, self._banks) and plan.arena <= room
 
-    def _plans_below(self, limit: int, room: int) -> Iterator[Plan]:
-        """The fastest cut that can be placed, and the same with as many faster kernels as can be."""
-        peak = limit
+    def _plans_below(self, limit: int, share: float, room: int) -> Iterator[Plan]:
+        """The fastest cut within a share of `limit` that can be placed, and the same with faster kernels."""
+        peak = int(share * limit)
         while (stages := self._cut(peak)) is not None:
             if self._fits(plan := self._spread(stages, room), room):
                 fillings = (self._spread(self._with_room(stages, int(x * limit)), room) for x in _FILLINGS)

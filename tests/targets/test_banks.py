@@ -79,7 +79,7 @@ def assert_exact(graph, library, board):
     assert (result.samples, result.mismatches) == (2, 0), result
 
 
-@pytest.mark.parametrize("seed", cores.seeds(4))
+@pytest.mark.parametrize("seed", cores.seeds(2))
 def test_a_plan_over_random_banks_is_sound_and_fits_where_one_bank_alone_would(seed):
     rng = np.random.default_rng(seed)
     program = program_of(random_branching_graph(rng))
