@@ -51,7 +51,9 @@ def npu_macros(library: Library, board: Board) -> dict[str, int | str]:
         "NPU_FAST_MEMORY": fast.origin if fast else 0,
         "NPU_FAST_MEMORY_SIZE": fast.size if fast else 0,
         "NPU_TIMEOUT_MS": BASE_TIMEOUT_MS + work,
-        "NPU_CPU_HZ": VIRTUAL_CPU_HZ if board.driver.name == "virtual" else board.clock_hz or 0,
+        "NPU_CPU_HZ": VIRTUAL_CPU_HZ
+        if board.emulator and not board.driver.for_silicon
+        else board.clock_hz or 0,
         "NPU_NON_SECURE": int(not board.npu.secure),
         "NPU_WINDOWS": ", ".join(f"{{{w.origin}, {w.size}, {w.npu_origin}}}" for w in board.npu_windows),
     }

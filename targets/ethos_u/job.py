@@ -1,7 +1,8 @@
 """What Vela makes of a region, and the record that gives it to the driver."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 CACHE_LINE = 32
 """The driver cleans and invalidates the scratch, so nothing else may share a line with it."""
@@ -13,6 +14,19 @@ _STREAM_START = 32
 
 def _rounded_up(size: int, multiple: int) -> int:
     return size + -size % multiple
+
+
+class OperatorCost(NamedTuple):
+    """Vela's estimate for one of the operations that it made of an operator."""
+
+    operator: int
+    """Its place among those compiled, or -1 for an operation that Vela cannot trace to one."""
+    cycles: int
+    compute_cycles: int
+    """What it would take if it never waited for memory."""
+    sram_bytes: int
+    external_bytes: int
+    """Read and written in flash or DRAM."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,7 @@ class Job:
     cycles: int
     weights_in_sram: bool
     scratch_on_axi1: bool
+    costs: tuple[OperatorCost, ...] = field(default=(), compare=False)
 
     @property
     def stream(self) -> bytes:

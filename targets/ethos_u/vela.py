@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tinykiln.targets.ethos_u import vela_worker
-from tinykiln.targets.ethos_u.job import Job
+from tinykiln.targets.ethos_u.job import Job, OperatorCost
 from tinykiln.targets.ethos_u.settings import Settings
 
 _SECONDS = 120
@@ -85,6 +85,7 @@ class Vela:
             cycles=reply["cycles"],
             weights_in_sram=self.settings.weights_in_sram,
             scratch_on_axi1=self.settings.scratch_on_axi1,
+            costs=tuple(OperatorCost(*row) for row in reply["costs"]),
         )
 
     def _system(self) -> str:
@@ -98,7 +99,7 @@ class Vela:
     def _schedule(self, aim: Aim) -> str:
         limit = self.settings.cache_size if aim.limit is None else min(aim.limit, self.settings.cache_size)
         return (
-            "[compiler]\noutput_format=Raw\ncop_format=COP1\n"
+            "[compiler]\noutput_format=Raw\ncop_format=COP1\nenable_db=true\n"
             f"[scheduler]\noptimize={'Size' if aim.smallest else 'Performance'}\narena_size_limit={limit}\n"
             "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
         )

@@ -11,6 +11,28 @@ import sys
 from typing import Any
 
 
+def _costs(database: Any) -> list[tuple[int, int, int, int, int]]:
+    """The fields of a `job.OperatorCost` for each of the NPU's operations."""
+
+    def rows(name: str) -> dict[str, dict[str, str]]:
+        table = database.tables[name]
+        return {row[0]: dict(zip(table.header, row, strict=False)) for row in table.data}
+
+    def traffic(row: dict[str, str], direction: str, memory: str = "") -> int:
+        uses = tuple(f"{use}_{direction}" for use in ("FeatureMap", "Weights", "Scales", "Lut"))
+        return sum(int(row[key] or 0) for key in row if key.endswith(uses) and key.lower().startswith(memory))
+
+    sources, details, costs = rows("source"), rows("perf_debug"), []
+    for key, row in rows("perf").items():
+        operator = int(sources.get(row["source_id"], {}).get("ext_key", -1))
+        sram, external = (
+            sum(traffic(details[key], way, memory) for way in ("read", "write") for memory in memories)
+            for memories in (("sram",), ("dram", "onchipflash", "offchipflash"))
+        )
+        costs.append((operator, int(row["op_cycles"]), int(row["npu_cycles"]), sram, external))
+    return costs
+
+
 def _compile(request: dict[str, str]) -> dict[str, Any]:
     from ethosu import regor
 
@@ -24,6 +46,7 @@ def _compile(request: dict[str, str]) -> dict[str, Any]:
         "inputs": [(x.region, x.address) for x in job.inputs],
         "outputs": [(x.region, x.address) for x in job.outputs],
         "cycles": job.perf_report.totalCycles,
+        "costs": _costs(job.opt_database),
     }
 
 

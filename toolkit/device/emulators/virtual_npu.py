@@ -1,6 +1,7 @@
 """Puts the functional model of an NPU behind a virtual board's registers, and on its bus."""
 
 from collections.abc import Iterable
+from typing import Protocol
 
 import unicorn as uc
 
@@ -9,10 +10,16 @@ from tinykiln.boards.board import MemoryRange
 from tinykiln.device.emulators.ethos_u import BusError, EthosU
 
 
+class CoreMemory(Protocol):
+    def mem_read(self, address: int, size: int) -> bytes | bytearray: ...
+
+    def mem_write(self, address: int, data: bytes) -> None: ...
+
+
 class BoardBus:
     """The board's memories, at the NPU's addresses for them. It cannot write the flash."""
 
-    def __init__(self, core: uc.Uc, board: Board) -> None:
+    def __init__(self, core: CoreMemory, board: Board) -> None:
         self._core = core
         self._windows = board.npu_windows
         self._readable = list(board.memories.values())
