@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from support import needs
 from support.example import MODEL, SAMPLES, run_json
 from tinykiln.cli import deploy_to_board, main
 from tinykiln.cli.terminal import show
+from tinykiln.flows.options import flag_of, options_of
 
 
 @pytest.fixture
@@ -117,6 +119,17 @@ def test_quick_commands_import_nothing_heavy(argument):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "tvm", "unicorn"}
+
+
+@pytest.mark.parametrize("command", ["deploy", "validate", "compile", "quantize", "inspect", "profile"])
+def test_help_lists_each_flag_once_and_splits_none(command, capfd):
+    assert main([command, "--help"]) == 0
+    text = capfd.readouterr().out
+    listed = re.findall(r"^  (?:-\w, )?(--[-\w]+)", text, re.MULTILINE)
+    assert all(listed.count(flag_of(name)) == 1 for name in options_of(command))
+    assert text.isascii()
+    assert "Main options:" in text
+    assert "-\n" not in text
 
 
 def test_the_public_names_resolve():

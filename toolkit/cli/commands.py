@@ -45,9 +45,15 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def program(
-    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
 ) -> None:
-    """From a trained network to a validated Cortex-M microcontroller."""
+    """From a trained network to a validated Cortex-M microcontroller.
+
+    Start with `tinykiln deploy MODEL`, which needs no hardware. `tinykiln COMMAND --help` lists a command's
+    flags, and a tinykiln.toml in the current folder can hold them.
+    """
 
 
 def _judge(
@@ -59,30 +65,33 @@ def _judge(
     return 0 if result.passed else 1
 
 
-@app.command()
-@deploy_app.command()
-@with_options("deploy")
+_DEPLOY_EXAMPLE = "Example: tinykiln deploy model.tflite --board virtual-m4 --data samples.npz -o build"
+
+
+@app.command(epilog=_DEPLOY_EXAMPLE)
+@deploy_app.command(epilog=_DEPLOY_EXAMPLE)
+@with_options("deploy", main=["board", "data", "calibration", "min_accuracy", "output"])
 def deploy(model: ModelOrFolder, *, report: Report = None, as_json: Json = False, **keywords: Any) -> int:
     """Compile a model, run it on a board, and check every output."""
     return _judge(tinykiln.deploy, model, report, as_json, **keywords)
 
 
-@app.command("compile")
-@with_options("compile", first=["output"], required=["output"])
+@app.command("compile", epilog="Example: tinykiln compile model.tflite --cpu cortex-m4 -o build")
+@with_options("compile", main=["output", "cpu", "board", "calibration"], required=["output"])
 def compile_(model: ModelPath, *, as_json: Json = False, **keywords: Any) -> int:
-    """Compile a model to a C header and a static library."""
+    """Compile a model to a C header and a static library. It needs --cpu, --board, --chip or --npu."""
     with progress_line() as progress:
         result = tinykiln.compile_model(model, progress=progress, **keywords)
     present(result, compile_summary(result), None, as_json)
     return 0
 
 
-@app.command()
+@app.command(epilog="Example: tinykiln quantize model.onnx --calibration train.npz -o model_int8.tflite")
 @with_options(
-    "quantize", first=["output", "data", "compare", "report", "io", "max_accuracy_drop", "max_flash"]
+    "quantize", main=["calibration", "output", "data", "max_accuracy_drop", "max_flash", "io", "compare"]
 )
 def quantize(model: ModelPath, *, report: Report = None, as_json: Json = False, **keywords: Any) -> int:
-    """Quantize a float model to a .tflite, and show what that costs."""
+    """Quantize a float model, and measure the accuracy that it loses. The result is a .tflite file."""
     if keywords["output"] is None and keywords["compare"] is None:
         raise InputError("Missing option '-o'.", "For example: -o model_int8.tflite")
     with progress_line() as progress:
@@ -91,20 +100,20 @@ def quantize(model: ModelPath, *, report: Report = None, as_json: Json = False, 
     return 0 if result.passed else 1
 
 
-@app.command()
-@with_options("inspect", first=["cpu", "board"])
+@app.command(epilog="Example: tinykiln inspect model.tflite --board virtual-m4")
+@with_options("inspect", main=["cpu", "board"])
 def inspect(model: ModelPath, *, report: Report = None, as_json: Json = False, **keywords: Any) -> int:
-    """Show each layer's kernel, memory and estimated time, without running anything."""
+    """Show each layer's kernel, memory and estimated time. This compiles the model, but runs nothing."""
     with progress_line() as progress:
         result = tinykiln.inspect_model(model, progress=progress, **keywords)
     present(result, inspect_summary(result), report, as_json, color=None if result.passed else "red")
     return 0 if result.passed else 1
 
 
-@app.command()
-@with_options("profile", first=["data"])
+@app.command(epilog="Example: tinykiln profile model.tflite --board virtual-m4 --report profile.html")
+@with_options("profile", main=["board", "data"])
 def profile(model: ModelOrFolder, *, report: Report = None, as_json: Json = False, **keywords: Any) -> int:
-    """Measure the cost of each layer on a board."""
+    """Measure the time that each layer takes on a board. The outputs are not checked."""
     with progress_line() as progress:
         result = tinykiln.profile(model, progress=progress, **keywords)
     present(result, profile_summary(result), report, as_json, color=None if result.passed else "red")
@@ -122,10 +131,10 @@ def boards(as_json: Json = False) -> None:
         show(boards_summary(built_in_keys()))
 
 
-@app.command()
-@with_options("validate")
+@app.command(epilog="Example: tinykiln validate build --port /dev/ttyACM0 --data samples.npz")
+@with_options("validate", main=["board", "port", "data", "min_accuracy", "output"])
 def validate(model: ModelOrFolder, *, report: Report = None, as_json: Json = False, **keywords: Any) -> int:
-    """Check a board that already holds a model, without flashing it."""
+    """Check a board that already holds a model, without flashing it. Use the flags it was deployed with."""
     return _judge(tinykiln.validate, model, report, as_json, **keywords)
 
 

@@ -10,7 +10,7 @@ from tinykiln.report.text import table
 
 
 def doctor(as_json: Json = False) -> int:
-    """Check the toolchain, emulators, probes and ports."""
+    """Check the toolchain, runtimes, emulators, probes and ports."""
     with progress_line() as progress:
         progress("Checking this machine", 0, 0)
         checks = tinykiln.check_setup()

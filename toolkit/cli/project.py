@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option, Typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
 from typer.main import get_command
 
 from tinykiln.boards import find_board, list_boards
 from tinykiln.cli.commands import app
+from tinykiln.cli.help import SectionedCommand
 from tinykiln.cli.project_file import FILE_NAME, Flag, Project, Values, read_project
 from tinykiln.cli.terminal import show
 from tinykiln.errors import InputError
@@ -35,18 +36,29 @@ _CHOOSE_THE_FILE = ("project", "no_project")
 
 def _project_flags(
     project: Annotated[
-        Path | None, Option(metavar="FILE", help=f"Take options from this file. By default ./{FILE_NAME}.")
+        Path | None,
+        Option(metavar="FILE", help=f"Read options from this project file. The default is ./{FILE_NAME}."),
     ] = None,
-    no_project: Annotated[bool, Option("--no-project", help="Take options from no file.")] = False,
+    no_project: Annotated[bool, Option("--no-project", help="Ignore the project file.")] = False,
 ) -> None: ...
 
 
 def _cache_flags(
     cache_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep builds here, instead of in your cache folder.")
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="The folder of the build cache. The default is TINYKILN_CACHE_DIR, or else "
+            "tinykiln in your user cache folder.",
+        ),
     ] = None,
     cache: Annotated[
-        bool | None, Option("--cache/--no-cache", show_default=False, help="Reuse and keep builds, or not.")
+        bool | None,
+        Option(
+            "--cache/--no-cache",
+            show_default=False,
+            help="Reuse and keep builds in the cache, which is the default, or turn it off.",
+        ),
     ] = None,
 ) -> None: ...
 
@@ -68,7 +80,7 @@ class _Program(TyperGroup):
         return _quick(super().get_help_option(ctx))
 
 
-class _ProjectCommand(TyperCommand):
+class _ProjectCommand(SectionedCommand):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         builds = any(parameter.name == "model" for parameter in self.params)

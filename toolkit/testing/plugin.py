@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="BOARD",
-        help="Run on this board: a name or a board file. Repeat it for several. By default virtual-m4.",
+        help="Run on this board: a name or a board file. Repeat it for several. The default is virtual-m4.",
     )
     group.addoption(
         "--kiln-chip",
@@ -38,10 +38,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=[],
         metavar="PORT",
         help="A port or pyserial URL: one for each --kiln-board in order, or several for one board. "
-        "With no board, your own firmware is there.",
+        "Without --kiln-board, it connects to your own firmware.",
     )
-    group.addoption("--kiln-baud", type=int, metavar="RATE", help="Of your own firmware. By default 115200.")
-    group.addoption("--kiln-rack", metavar="RACK.toml", help="Run on the units that this file lists.")
+    group.addoption(
+        "--kiln-baud",
+        type=int,
+        metavar="RATE",
+        help="The baud rate of your own firmware. The default is 115200.",
+    )
+    group.addoption("--kiln-rack", metavar="RACK.toml", help="Run on the boards that this rack file lists.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

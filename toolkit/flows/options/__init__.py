@@ -69,6 +69,8 @@ _FIELDS = [
 ]
 _GROUPS = {each.name: group for group, each in _FIELDS}
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for _, each in _FIELDS}
+TITLES: dict[str, str] = {name: getattr(Options, group).title for name, group in _GROUPS.items()}
+"""The heading in --help of each option."""
 
 
 def options_of(command: str) -> dict[str, Option]:
