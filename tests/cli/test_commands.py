@@ -125,7 +125,7 @@ def test_quick_commands_import_nothing_heavy(argument):
 def test_help_lists_each_flag_once_and_splits_none(command, capfd):
     assert main([command, "--help"]) == 0
     text = capfd.readouterr().out
-    listed = re.findall(r"^  (?:-\w, )?(--[-\w]+)", text, re.MULTILINE)
+    listed = re.findall(r"^  (?:-\w, )?(--[-\w]+)", text.partition("Arguments:")[2], re.MULTILINE)
     assert all(listed.count(flag_of(name)) == 1 for name in options_of(command))
     assert text.isascii()
     assert "Main options:" in text
