@@ -11,10 +11,12 @@ from tinykiln.errors import UnsupportedError
 from tinykiln.graph import ElementType, Graph
 from tinykiln.passes import simplify
 from tinykiln.targets.banks import overflow
+from tinykiln.targets.ethos_u.costs import float_edge_warnings, layer_costs
 from tinykiln.targets.ethos_u.job import CACHE_LINE, Job
 from tinykiln.targets.ethos_u.partition import Partition
 from tinykiln.targets.ethos_u.region_op import NpuJob, macs_of
 from tinykiln.targets.ethos_u.settings import read_settings
+from tinykiln.targets.ethos_u.subgraph import TOLERATED_GROWTH
 from tinykiln.targets.ethos_u.summary import CpuLayer, NpuRegion, NpuSummary
 from tinykiln.targets.ethos_u.support import objection
 from tinykiln.targets.ethos_u.vela import Aim, Vela
@@ -22,8 +24,6 @@ from tinykiln.targets.library import Library
 from tinykiln.targets.options import BuildOptions
 
 _EDGE_WORK = (ops.Quantize, ops.Dequantize, ops.Reshape)
-_TOLERATED_GROWTH = 1.03
-"""Of the arena, in return for a faster or smaller model."""
 _ATTEMPTS = 3
 
 
@@ -41,7 +41,7 @@ def offloaded_library(
             jobs = list(map(partition.job, partition.regions, aims))
             graph = _with_jobs(partition, jobs)
             library = build(graph if partition.graph is simplified else simplify(graph))
-            return replace(library, npu=_summary(partition, jobs))
+            return replace(library, npu=_summary(partition, jobs, library))
 
         aims = [aim] * len(partition.regions)
         library = attempt(aims)
@@ -82,7 +82,7 @@ def _as_imported(imported: Graph, simplified: Partition, options: BuildOptions) 
             if not is_whole(simplified):
                 return plain if simplified.regions or any(map(macs_of, simplified.reasons)) else None
             (arena, cost), (new_arena, new_cost) = figures(plain), figures(simplified)
-            return plain if new_cost > cost or new_arena > _TOLERATED_GROWTH * arena else None
+            return plain if new_cost > cost or new_arena > TOLERATED_GROWTH * arena else None
     return None
 
 
@@ -125,7 +125,7 @@ def _tightened(aims: Sequence[Aim], library: Library, max_ram: int) -> list[Aim]
     return tighter
 
 
-def _summary(partition: Partition, jobs: Sequence[Job]) -> NpuSummary:
+def _summary(partition: Partition, jobs: Sequence[Job], library: Library) -> NpuSummary:
     settings = partition.vela.settings
     regions = tuple(
         NpuRegion(
@@ -138,6 +138,7 @@ def _summary(partition: Partition, jobs: Sequence[Job]) -> NpuSummary:
             fast_memory=job.fast_size,
             weights=len(job.weights),
             stream=len(job.payload),
+            costs=layer_costs(region.layers, job, settings.npu, sum(each.cycles for each in jobs)),
         )
         for index, (region, job) in enumerate(zip(partition.regions, jobs, strict=True))
     )
@@ -154,7 +155,9 @@ def _summary(partition: Partition, jobs: Sequence[Job]) -> NpuSummary:
         clock=settings.clock,
         regions=regions,
         cpu_layers=cpu_layers,
-        warnings=() if regions else (_idle_warning(partition),),
+        warnings=float_edge_warnings(partition.graph, library, jobs)
+        if regions
+        else (_idle_warning(partition),),
     )
 
 

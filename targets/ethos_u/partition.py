@@ -28,9 +28,9 @@ class Partition:
     def job(self, region: Subgraph, aim: Aim) -> Job:
         """If the job for this aim is refused, the one that was accepted."""
         try:
-            return region.job(self.vela, aim)
+            return region.best_job(self.vela, aim)
         except Refusal:
-            return region.job(self.vela, self.aim)
+            return region.best_job(self.vela, self.aim)
         except VelaFailure as failure:
             raise _failure(failure, region.layers) from None
 

@@ -11,6 +11,7 @@ from tinykiln import ops
 from tinykiln.graph import ElementType, Node, Op
 from tinykiln.ops.elementwise import is_quantized
 from tinykiln.targets.ethos_u.merges import merged_wrongly
+from tinykiln.targets.ethos_u.sigmoid import out_of_range
 from tinykiln.targets.ethos_u.tables import is_table
 from tinykiln.targets.ethos_u.target import Npu
 
@@ -39,12 +40,19 @@ def _depthwise(op: ops.DepthwiseConv2D, node: Node) -> str | None:
     return f"in uint8 with a depth multiplier, {_WRONG}" if multiplies and unsigned else None
 
 
-def _narrow_bias(op: ops.Linear, node: Node) -> str | None:
+def _narrow_bias(op: Op, node: Node) -> str | None:
     """Vela then keeps only the low 15 bits of each multiplier."""
     types = node.inputs[0].element_type, node.inputs[2].element_type
     return (
         f"in int16 with a 32-bit bias, {_WRONG}" if types == (ElementType.INT16, ElementType.INT32) else None
     )
+
+
+def _nearest(op: ops.ResizeNearest, node: Node) -> str | None:
+    """Vela takes the centres of the pixels, whether or not it is asked to."""
+    whole = all(new % old == 0 for new, old in zip(op.size, node.inputs[0].shape[1:3], strict=True))
+    agrees = whole or op.align_corners or op.half_pixel_centers
+    return None if agrees else f"by a factor that is not whole, {_WRONG}"
 
 
 def _mirror(op: ops.MirrorPad, node: Node) -> str | None:
@@ -77,10 +85,7 @@ _RULES: dict[type[Op], _Rule] = {
     **dict.fromkeys((ops.Add, ops.Sub), _additive),
     ops.ArgMax: _arg_max,
     **dict.fromkeys((ops.Abs, ops.Log, ops.PRelu), _unless(ElementType.INT16, _ONE_STEP)),
-    **dict.fromkeys(
-        (ops.Logistic, ops.Tanh),
-        _unless(ElementType.INT16, "the NPU uses built-in tables, which are not published"),
-    ),
+    **dict.fromkeys((ops.Logistic, ops.Tanh), out_of_range),
     ops.DepthwiseConv2D: _depthwise,
     ops.MirrorPad: _mirror,
     ops.Quantize: _quantize,
@@ -88,8 +93,9 @@ _RULES: dict[type[Op], _Rule] = {
     ops.Sum: _sum,
     ops.Transpose: _unless(ElementType.UINT8, _WRONG),
 }
-_U85_RULES = _RULES | {
+_U85_RULES: dict[type[Op], _Rule] = _RULES | {
     **dict.fromkeys((ops.Conv2D, ops.DepthwiseConv2D, ops.FullyConnected, ops.TransposeConv), _narrow_bias),
+    ops.ResizeNearest: _nearest,
     ops.Transpose: _always,
 }
 _KEEP_STORED_VALUES = (ops.Movement, ops.Pool, ops.ResizeBilinear)

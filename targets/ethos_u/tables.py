@@ -1,4 +1,4 @@
-"""Functions of a byte, which the NPU looks up in tables.
+"""Functions of a byte or of int16, which the NPU looks up in tables.
 
 Vela has tables for a few functions only, and some of its entries are a step from the reference's. So Vela
 is given one of its functions as a stand-in, and that table is then overwritten with the reference's own.
@@ -7,15 +7,17 @@ is given one of its functions as a stand-in, and that table is then overwritten 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from tinykiln import ops
-from tinykiln.graph import ElementType, Graph, Node, Op, Output, Quantization, TensorType
+from tinykiln.graph import Array, ElementType, Graph, Node, Op, Output, Quantization, TensorType
 from tinykiln.ops.elementwise import BYTES, is_scalar_constant, sole_byte_operand, tabulate
 from tinykiln.targets.ethos_u.vela import Refusal
 
-_TABLE_SIZE = 256
+PIECE = 128
+"""The values of int16 that share an entry of a table."""
 
 
 class _StandIn(Op):
@@ -25,11 +27,25 @@ class _StandIn(Op):
         return [inputs[0].type]
 
 
-_STAND_INS = [type(kind, (_StandIn,), {"kind": kind})() for kind in ("TANH", "LOGISTIC", "HARD_SWISH")]
+_BYTE_STAND_INS, _INT16_STAND_INS = (
+    [type(kind, (_StandIn,), {"kind": kind})() for kind in kinds]
+    for kinds in (("TANH", "LOGISTIC", "HARD_SWISH"), ("EXP", "LOG"))
+)
+
+
+def _knots(node: Node) -> Array | None:
+    """Those of an int16 function that the reference interpolates just as the NPU does."""
+    op, x = node.op, node.inputs[0]
+    if not (isinstance(op, ops.Gelu | ops.Log) and x.element_type is ElementType.INT16 and x.quantization):
+        return None
+    knots = op.interpolation(node).knots.astype(np.int64)
+    return knots if abs(np.diff(knots)).max() < 1 << 15 else None
 
 
 def is_table(node: Node) -> bool:
-    """Whether it is a function of one quantized byte that neither a clamp nor a change of sign computes."""
+    """Whether it is a function of one quantized value that neither a clamp nor a change of sign computes."""
+    if _knots(node) is not None:
+        return True
     if not isinstance(node.op, ops.Elementwise) or (position := sole_byte_operand(node)) is None:
         return False
     x, result = node.inputs[position], node.output
@@ -57,35 +73,51 @@ class Tables:
     def __post_init__(self) -> None:
         self._ours: dict[bytes, bytes] = {}
         self._uses = Counter[bytes]()
+        self._table_of = cache(self._ask_vela)
 
     def add(self, node: Node, operands: Sequence[Output]) -> Output:
-        """A stand-in for `node` in the operands' graph, with a table that no other function there has."""
+        """A stand-in for `node` in the operands' graph."""
         (x,) = (operand for operand in operands if not is_scalar_constant(operand))
-        result, graph = node.output.type, x.node.graph
+        if (knots := _knots(node)) is None:
+            return self.add_bytes(x, tabulate(node), node.output.type)
+        return self.add_pieces(x, knots[:-1], np.diff(knots), node.output.quantization)
+
+    def add_bytes(self, x: Output, values: Array, result: TensorType) -> Output:
+        """`values` are those of `result` for each value of `x`, from the least."""
         middle = _as(x.element_type, result)
         shift = middle.zero_point - result.zero_point
-        ours = (tabulate(node).astype(np.int16) + shift).astype(x.element_type.dtype).tobytes()
-        for op in _STAND_INS:
-            theirs = self._table_of(op, x.type, middle)
+        ours = (values.astype(np.int16) + shift).astype(x.element_type.dtype).tobytes()
+        y = self._add(_BYTE_STAND_INS, x, middle.quantization, ours)
+        if not shift:
+            return y
+        return x.node.graph.add(
+            ops.Quantize(), y, element_type=result.element_type, quantization=result.quantization
+        )
+
+    def add_pieces(self, x: Output, starts: Array, rises: Array, result: Quantization | None) -> Output:
+        """A function of int16 in 512 straight pieces, from the least."""
+        return self._add(_INT16_STAND_INS, x, result, np.stack([starts, rises], 1).astype("<i2").tobytes())
+
+    def _add(self, stand_ins: Sequence[Op], x: Output, result: Quantization | None, ours: bytes) -> Output:
+        """The first stand-in with a table that no other function in the job has."""
+        for op in stand_ins:
+            theirs = self._table_of(op, x.element_type, x.quantization, result)[-len(ours) :]
             if (
-                len(theirs) == _TABLE_SIZE
-                and len(set(theirs)) > 1
+                len(theirs) == len(ours)
+                and len(set(theirs)) > x.element_type.size**2
                 and self._ours.setdefault(theirs, ours) == ours
             ):
                 self._uses[theirs] += 1
-                y = graph.add(op, x, quantization=middle.quantization)
-                if shift:
-                    y = graph.add(
-                        ops.Quantize(), y, element_type=result.element_type, quantization=result.quantization
-                    )
-                return y
+                return x.node.graph.add(op, x, quantization=result)
         raise Refusal("at these scales, none of Vela's tables can be made to hold it")
 
-    def _table_of(self, op: Op, source: TensorType, result: TensorType) -> bytes:
+    def _ask_vela(
+        self, op: Op, type: ElementType, source: Quantization | None, result: Quantization | None
+    ) -> bytes:
         graph = Graph()
-        x = graph.add_input(TensorType(source.element_type, (1, 1, 1, 16), source.quantization))
-        graph.outputs = [graph.add(op, x, quantization=result.quantization, name="table")]
-        return self.constants_of(graph)[-_TABLE_SIZE:]
+        x = graph.add_input(TensorType(type, (1, 1, 1, 16), source))
+        graph.outputs = [graph.add(op, x, quantization=result, name="table")]
+        return self.constants_of(graph)
 
     def filled(self, constants: bytes) -> bytes:
         """The job's constants, with our tables in place of the stand-ins'."""
@@ -95,5 +127,5 @@ class Tables:
             if not 1 <= len(places) <= self._uses[theirs]:
                 raise Refusal("Vela merges its table with another")
             for at in places:
-                result[at : at + _TABLE_SIZE] = ours
+                result[at : at + len(ours)] = ours
         return bytes(result)

@@ -152,7 +152,7 @@ def test_the_job_check_catches_what_no_rule_does(monkeypatch):
     assert graph.outputs[0].node in partition.regions[-1].layers
 
 
-@pytest.mark.parametrize("kind", ["ABS", "LOG", "PRELU", "SUM"])
+@pytest.mark.parametrize("kind", ["ABS", "PRELU", "SUM"])
 def test_layers_that_stay_for_one_step_are_within_it(velas, kind):
     """The bound in their reason, and in the manual."""
     worst = 0
