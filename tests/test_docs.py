@@ -25,14 +25,14 @@ from tinykiln.quantize.advice import Advice
 from tinykiln.quantize.diagnosis import LayerError
 from tinykiln.quantize.outcome import OutputError
 from tinykiln.quantize.tuning import Tuning
-from tinykiln.targets.ethos_u.summary import CpuLayer, NpuRegion
+from tinykiln.targets.ethos_u.summary import CpuLayer, NpuLayer, NpuRegion
 
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
 SOURCE = ("boards", "firmware", "quantize", "targets", "toolkit")
 PUBLIC = {name: getattr(tinykiln, name) for name in tinykiln.__all__}
 IMPORTED_LATE = PUBLIC | {
-    kind.__name__: kind for kind in (Advice, CpuLayer, LayerError, NpuRegion, OutputError, Tuning)
+    kind.__name__: kind for kind in (Advice, CpuLayer, LayerError, NpuLayer, NpuRegion, OutputError, Tuning)
 }
 IMPORTED_LATE["Region"] = object  # whose fields are not public
 IMPORTED_LATE["Scorecard"] = dataclasses.make_dataclass(

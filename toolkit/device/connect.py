@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 from tinykiln.boards.board import Board, DriveFlasher, ManualFlasher, Qemu
 from tinykiln.device import host
 from tinykiln.device.emulators import qemu, unicorn
+from tinykiln.device.emulators.qemu_npu import QemuNpu
 from tinykiln.device.emulators.qemu_timing import QemuTimer
 from tinykiln.device.emulators.timer import models_cycles
 from tinykiln.device.flash import flash
@@ -63,7 +64,9 @@ def start_board(board: Board, image: Image) -> Iterator[tuple[str, EmulatorNotes
     if isinstance(board.emulator, Qemu):
         notes = EmulatorNotes(lacks_npu=f"QEMU's {board.emulator.machine}")
         timer = QemuTimer(board, image) if timing(board) else None
-        with qemu.running(board.emulator.machine, image, timer) as url:
+        if npu := QemuNpu(board) if board.npu and image.npu and not board.emulator.stand_in else None:
+            notes = replace(notes, npu_fault=npu.fault)
+        with qemu.running(board.emulator.machine, image, timer, npu) as url:
             yield url, replace(notes, last_run=timer.last_run) if timer else notes
     else:
         machine = unicorn.Machine(board, image)

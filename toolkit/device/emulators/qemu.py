@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tinykiln.device.emulators.qemu_npu import QemuNpu
 from tinykiln.device.emulators.qemu_timing import QemuTimer
 from tinykiln.device.programs import tethered
 from tinykiln.errors import BoardError
@@ -29,12 +30,14 @@ def find_qemu() -> str:
 
 
 @contextmanager
-def running(machine: str, image: Image, timer: QemuTimer | None = None) -> Iterator[str]:
+def running(
+    machine: str, image: Image, timer: QemuTimer | None = None, npu: QemuNpu | None = None
+) -> Iterator[str]:
     """Run an image, and give the pyserial URL of its UART."""
     with tempfile.TemporaryDirectory(prefix="tinykiln-") as folder, ExitStack() as stack:
         command = [find_qemu(), "-machine", machine, *OPTIONS]
         options, events = stack.enter_context(timer.listening(command[0])) if timer else ([], None)
-        command += options
+        command += options + (stack.enter_context(npu.listening()) if npu else [])
         for index, segment in enumerate(image.segments):
             Path(folder, f"{index}.bin").write_bytes(segment.data)
             command += ["-device", f"loader,file={index}.bin,addr={segment.address:#x},force-raw=on"]

@@ -92,7 +92,7 @@ def npu_error(result: int, report: bytes, built_for: str | None, notes: Emulator
     if status is NpuStatus.ABSENT and notes.lacks_npu:
         return BoardError(
             f"The firmware booted on {notes.lacks_npu}, but there is no NPU there, so nothing was validated.",
-            "Use --board virtual-u55 or virtual-u65 for a functional model of the NPU, "
+            "Use --board virtual-m55 or virtual-m55-u85 for a functional model of the NPU, "
             "or give the --port of the real board or of Arm's FVP.",
         )
     config, npu_status, offset = REPORT.unpack(report) if len(report) == REPORT.size else (0, 0, 0)
