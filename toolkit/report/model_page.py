@@ -67,7 +67,9 @@ def write_report(result: DeployResult | InspectResult | ProfileResult | Quantize
         ),
         quantization=quantize_page.Sections(quantized) if quantized else None,
         npu_facts=[row for row in npu.npu_facts(result.npu) if row[1]],
-        npu_tables=[npu.job_columns(result.npu), npu.cpu_columns(result.npu)] if result.npu else [],
+        npu_tables=[table(result.npu) for table in (npu.job_columns, npu.layer_columns, npu.cpu_columns)]
+        if result.npu
+        else [],
         autotune_facts=[row for row in tuned if row[1]],
         stream_facts=[row for row in stream.stream_facts(result.stream) if row[1]],
         stream_table=stream.fact_columns(result.stream) if result.stream else None,

@@ -9,7 +9,7 @@ from tinykiln.flows.results import CompileResult, DeployResult, HostScore, Inspe
 from tinykiln.report import layers as columns
 from tinykiln.report import units
 from tinykiln.report.layers import Column
-from tinykiln.report.npu import cpu_columns, job_columns, npu_facts
+from tinykiln.report.npu import cpu_columns, job_columns, layer_columns, npu_facts
 from tinykiln.report.quantize_summary import quantization_section
 from tinykiln.report.scores import real_time_facts, recording_facts, score_facts
 from tinykiln.report.stream import FACTS_KEY, accuracy_basis, fact_columns, stream_facts
@@ -150,6 +150,7 @@ def inspect_summary(result: InspectResult) -> list[str]:
         *rows,
         *paragraph([*_aligned(fact_columns(result.stream)), "", FACTS_KEY] if result.stream else []),
         *paragraph(_aligned(job_columns(result.npu)) if result.npu and result.npu.jobs else []),
+        *_npu_table(result.npu),
         *_cpu_table(result.npu),
         "",
         *totals,
@@ -181,7 +182,9 @@ def profile_summary(result: ProfileResult) -> list[str]:
     )
     return [
         headline,
-        *(["", *rows, ""] if layers else []),
+        *(["", *rows] if layers else []),
+        *_npu_table(result.npu),
+        *([""] if layers or _npu_table(result.npu) else []),
         *totals,
         *_cpu_table(result.npu),
         *quantization_section(result.quantization),
@@ -202,6 +205,10 @@ def _layer_table(layers: Sequence[Layer], figures: Sequence[Column], notes: Sequ
         *_aligned([index, *identity, *figures]),
         *paragraph([*notes, *columns.loop_notes(layers), *remarks]),
     ]
+
+
+def _npu_table(npu: "NpuResult | None") -> list[str]:
+    return paragraph(_aligned(layer_columns(npu)) if npu and any(job.costs for job in npu.jobs) else [])
 
 
 def _cpu_table(npu: "NpuResult | None") -> list[str]:
