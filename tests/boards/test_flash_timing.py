@@ -19,7 +19,7 @@ def test_an_emulated_board_gets_the_library_of_its_bare_core():
     for board in list_boards():
         if board.emulator:
             assert board.flash_timing == board.emulated_timing == find_core(board.cpu).flash
-        elif board.name != "corstone-320":  # it runs in an FVP, whose memory takes no time
+        else:
             assert board.flash.timing
 
 
