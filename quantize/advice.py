@@ -21,12 +21,15 @@ _CLEAR_GAIN_DB = 3.0
 
 @dataclass(frozen=True)
 class Advice:
+    """A layer that causes much of the error, and what helps."""
+
     layer: str
     cause: str
     flags: tuple[str, ...] = ()
-    """To add to the command. Empty if raising this layer alone does not help, or cannot be tried."""
+    """The words to add to the command. Empty if widening this layer alone does not help, or cannot be tried.
+    """
     gain_db: float | None = None
-    """In the outputs' signal-to-noise ratio, measured with those flags."""
+    """How much the outputs' signal-to-noise ratio rose when those flags were tried."""
 
 
 def _cause(layer: LayerError) -> str:

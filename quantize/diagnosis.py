@@ -27,26 +27,31 @@ _SHOWN_BINS = 64
 
 @dataclass(frozen=True)
 class LayerError:
+    """The quantization error of one layer."""
+
     name: str
     operator: str
     precision: str
-    """The type that the layer gives its result in."""
+    """The type of the layer's output."""
     snr_db: float
-    """With exact inputs."""
+    """Its signal-to-noise ratio when its inputs are exact."""
     accumulated_snr_db: float
+    """Its signal-to-noise ratio, including the error of the layers before it."""
     output_snr_db: float
-    """Of the model's outputs, if this were the only quantized layer."""
+    """The signal-to-noise ratio of the model's outputs, if only this layer were quantized."""
     share: float
-    """Of all the layers' sensitivities."""
+    """Its share of the outputs' error, when one layer at a time is quantized."""
     clipped: float
     """The share of values outside `range`."""
     range: Range | None
+    """The range that was chosen for its output."""
     method: str | None
+    """How that range was chosen."""
     channel_spread: float
-    """The widest channel's range over the median channel's."""
+    """The widest channel's range divided by the median channel's."""
     histogram_range: Range
     histogram: tuple[int, ...]
-    """Of the float values, leaving out exact zeros."""
+    """The counts of the float values over `histogram_range`, leaving out exact zeros."""
 
 
 class _ExaminedLayer:

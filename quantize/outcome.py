@@ -19,11 +19,15 @@ Watch = Callable[[Sequence[Array], Sequence[Array], Sequence[Array]], None]
 
 @dataclass(frozen=True)
 class OutputError:
+    """The error in one output of the quantized model."""
+
     name: str
     snr_db: float
+    """The signal-to-noise ratio."""
     rmse: float
     max_error: float
     cosine: float
+    """The cosine similarity to the float output."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 
 class KilnError(Exception):
-    """The base of every error that the command line shows without a traceback."""
+    """The base of all these errors. Each has a `message`, a `remedy` and the command line's `exit_status`."""
 
     exit_status: ClassVar[int] = 2
 
@@ -18,7 +18,7 @@ class KilnError(Exception):
 
 
 class InputError(KilnError):
-    """A file, flag or argument cannot be used."""
+    """A file, a flag or an argument cannot be used."""
 
 
 class GraphError(InputError):
@@ -26,17 +26,17 @@ class GraphError(InputError):
 
 
 class UnsupportedError(InputError):
-    """A valid model needs something that tinykiln does not have."""
+    """A valid model needs something that tinykiln lacks. It is a kind of `InputError`."""
 
 
 class BudgetError(KilnError):
-    """The model does not fit a limit on memory or time."""
+    """The model does not fit the board, `max_ram` or `max_flash`, or `compile_model` misses `max_latency`."""
 
     exit_status = 1
 
 
 class VerdictError(KilnError):
-    """A check failed in a call that has no verdict to return."""
+    """`compile_model` found that quantizing ruins the model, or that the import fails its check."""
 
     exit_status = 1
 

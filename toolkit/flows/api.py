@@ -46,24 +46,22 @@ def deploy(
     progress: Progress | None = None,
     **options: Unpack[keywords.DeployKeywords],
 ) -> DeployResult:
-    """Compile a model file, run it on a board, and check its outputs against the reference.
+    """Compile a model file, run it on a board, and check every output against the reference.
 
-    `model` may be a folder that `compile_model` wrote instead. Its library is then checked as it is.
+    `model` can also be a folder that `compile_model` wrote, whose library is then checked as it is. `board`
+    is a name, the path of a board file, or a `Board`. Without it, the model runs on virtual-m4 or, given
+    `port`, in your own firmware.
 
-    A real board is found by its USB id, or by `port` and `probe`. `unlock` allows erasing a locked chip,
-    and `overwrite_bootloader` flashing over a boot loader or a SoftDevice.
-    With `port`, no emulator is started. A `port` with no `board` is your own firmware, which is checked
-    as by `validate`.
+    Each option means what the flag of that name does. A path is a string or a path object, and a flag that
+    can be repeated takes a list. A limit is text, as on the command line, or a number: bytes, milliseconds,
+    or a share from 0 to 1. `memory` and `flash_memory` also take a dict of sizes by name.
 
-    `max_latency` and `min_accuracy` join the verdict. With `calibration`, a float model is quantized first.
-    `max_accuracy_drop` then joins it too, and `output` also gets that .tflite.
-    `profile` also finds the cost of each layer and, with `calibration`, its quantization error.
-    `board_samples` scores all of `data` on the host, and runs only so many on the board.
-    `save_outputs` is an .npz for the board's outputs.
-    `autotune` times several kernels of each layer first, and saves the fastest in the file `kernels`.
+    `profile=True` also measures the cost of each layer and, with `calibration`, its quantization error, as
+    --report does. `progress(step, done, total)` is called at each step, and before each sample or trial.
+    `total` is 0 in a step with nothing to count.
 
-    A failed verdict is returned, not raised. Raises InputError for unusable input, BudgetError if the
-    model does not fit the board, and BoardError if the board or the link fails.
+    A failed verdict is returned, not raised. Raises `InputError` for unusable input, `BudgetError` if the
+    model does not fit the board, and `BoardError` if the board or the link fails.
     """
     return reach_verdict(open_request("deploy", model, options, progress), may_flash=True, by_layer=profile)
 
@@ -75,11 +73,12 @@ def validate(
     progress: Progress | None = None,
     **options: Unpack[keywords.ValidateKeywords],
 ) -> DeployResult:
-    """Like `deploy`, but it never writes to the board's flash.
+    """Check a board that already holds a model, as `deploy` does, but never write to its flash.
 
     A model file is compiled again to learn what the board should hold, so give the options that it was
-    deployed with. Raises BoardError if the board holds anything else. `profile` gives no cost by layer on
-    a real board, since that needs another image. An emulated board with no `port` starts with this model.
+    deployed with. Raises `BoardError` if the board holds anything else. An emulated board with no `port`
+    starts with this model. On a real board, `profile=True` cannot measure each layer, since that needs
+    another image.
     """
     return reach_verdict(
         open_request("validate", model, options, progress), may_flash=False, by_layer=profile
@@ -93,18 +92,15 @@ def compile_model(
     progress: Progress | None = None,
     **options: Unpack[keywords.CompileKeywords],
 ) -> CompileResult:
-    """Compile a model file, and write its library, manifest, CMake target and example to the folder `output`.
+    """Compile a model file, and write its library, header, manifest and example to the folder `output`.
 
-    Give either `cpu`, such as "cortex-m4", or `board`: a name, the path of a board.toml, or a Board.
-    With `npu`, both can be left out.
-    `labels`, `mean` and `std` go into the header. With `calibration`, a float model is quantized
-    first, and that .tflite is written too.
-    With `firmware`, so is the image that `deploy` would flash on `board`, which need not be attached.
-    `package` is "zephyr", "arduino", "cmsis-pack" or "esp-idf", or several: each layout is written too.
-    With `agent`, so is the serial agent, as C for your own firmware. With `profile` too, the library
-    reports to that agent whenever a layer takes over.
-    Raises InputError for unusable input, BudgetError if the library misses a budget or the board, and
-    VerdictError if quantizing ruins the model or the import does not pass its check.
+    Give `cpu`, such as "cortex-m4", or `board`, `chip` or `npu`. `labels`, `mean` and `std` go into the
+    header. With `calibration`, a float model is quantized first, and that .tflite file is written too.
+    `firmware=True` adds the image that `deploy` would flash, and the board need not be attached. `package` is
+    one name or a list. Other options take the same forms as in `deploy`.
+
+    Raises `InputError` for unusable input, `BudgetError` if the library does not fit the board or a limit,
+    and `VerdictError` if the quantized model or the import fails its check. Nothing is written then.
     """
     request = open_request("compile", model, {**options, "output": output}, progress)
     spec, wanted = spec_for_flags(request.options), request.options.export
@@ -143,10 +139,10 @@ def compile_model(
 def inspect_model(
     model: StrPath, *, progress: Progress | None = None, **options: Unpack[keywords.InspectKeywords]
 ) -> InspectResult:
-    """Compile a model file, and describe its layers, memory and time. Nothing is run or written.
+    """Compile a model file, and describe its layers, memory and estimated time. Nothing is run or written.
 
-    Give `cpu` or `board`, or neither for the default board's CPU. Raises as `compile_model` does,
-    but an estimate past `max_latency` is returned in `failures`.
+    Give `cpu` or `board`; the default is a Cortex-M4. It raises the same errors as `compile_model`, except
+    that an estimate above `max_latency` is returned in `failures`.
     """
     request = open_request("inspect", model, options, progress)
     asked = request.options
@@ -169,12 +165,12 @@ def inspect_model(
 def profile(
     model: StrPath, *, progress: Progress | None = None, **options: Unpack[keywords.ProfileKeywords]
 ) -> ProfileResult:
-    """Compile a model file, and measure each layer on a board, for the first sample of `data` or noise.
+    """Compile a model file, and measure each layer on a board, using the first sample of `data` or noise.
 
-    `max_latency` is milliseconds, or text such as "0.5s". A miss is returned in `failures`, not raised.
-    A real board is left with the image that `deploy` would flash.
-    An exported folder, or your own firmware, gives its layers only if it was compiled with `profile`.
-    The other arguments and the errors are those of `deploy`.
+    A time above `max_latency` is returned in `failures`, not raised. A real board is left with the image that
+    `deploy` would flash. An exported folder, or your own firmware, gives the cost of each layer only if it
+    was compiled with `agent=True` and `profile=True`. The other arguments and the errors are those of
+    `deploy`.
     """
     request = open_request("profile", model, options, progress)
     request.announce("Reading the model")
@@ -203,16 +199,15 @@ def profile(
 def quantize_model(
     model: StrPath, *, progress: Progress | None = None, **options: Unpack[keywords.QuantizeKeywords]
 ) -> QuantizeResult:
-    """Quantize a float model file on the samples in `calibration`, and measure what that costs.
+    """Quantize a float model file on the samples in `calibration`, and measure the accuracy that it loses.
 
-    The figures come from `data`, or else from `calibration`. Layers get more bits until the accuracy drops
-    by at most `max_accuracy_drop` (0.01 or "1%"), and the .tflite file `output` is written if it does.
-    `max_flash` (bytes, or "60K") gives four-bit weights to the layers where they do the least harm. It counts
-    the file or, with `cpu` or `board`, the library that `compile_model` would make of it.
-    With `compare`, that file from another tool is measured instead, and nothing is quantized or written.
+    The figures come from `data`, or else from `calibration`. The .tflite file `output` is written only if the
+    verdict is "pass", and without `output` the call only measures. `max_flash` applies to that file or, with
+    `cpu` or `board`, to the library that `compile_model` would make of it. With `compare`, another tool's
+    quantized file is measured, and nothing is quantized or written.
 
-    A failed verdict is returned, not raised. Raises InputError for unusable input, and BudgetError if no
-    mix of precisions is within `max_flash`.
+    A failed verdict is returned, not raised. Raises `InputError` for unusable input, and `BudgetError` if no
+    mix of precisions fits `max_flash`.
     """
     request = open_request("quantize", model, options, progress)
     asked, output, other = request.options, request.options.export.output, request.options.data.compare

@@ -34,11 +34,15 @@ PACKAGES = {
 
 @dataclass(frozen=True)
 class Check:
+    """One line of `tinykiln doctor`."""
+
     name: str
     status: Literal["ok", "absent", "problem"]
-    """What is absent is needed only for some boards or models."""
+    """"absent" means that it is missing, but only some boards or models need it."""
     detail: str
+    """What was found."""
     remedy: str = ""
+    """What to do about it, or empty."""
 
 
 def check_setup() -> list[Check]:

@@ -18,30 +18,39 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class CurvePoint:
+    """The recall and the false alarms at one threshold."""
+
     threshold: float
     false_alarms: float
-    """A share of the negative samples or, for events, the false accepts in an hour."""
+    """The share of the negative samples or, for events, the false accepts per hour."""
     recall: float | None
 
 
 @dataclass(frozen=True)
 class Detection:
+    """One detection in a recording."""
+
     recording: str
     seconds: float
+    """When it happened."""
     label: str
     score: float
     outcome: Outcome
+    """"hit", "false accept", "repeat" (late, or for an event already hit), or "detection" without labels."""
 
 
 @dataclass(frozen=True)
 class RecordingScore:
+    """How the model did on one recording."""
+
     name: str
     seconds: float
+    """Its length."""
     peak: float
     """The highest smoothed score."""
     detections: int
     hits: int | None
-    """None without labels, as are the misses and the false accepts."""
+    """`None` without labels, as are `misses` and `false_accepts`."""
     misses: int | None
     false_accepts: int | None
 
@@ -91,30 +100,36 @@ class Picture:
 
 @dataclass(frozen=True, kw_only=True)
 class Scorecard:
+    """How the model was scored, and the details behind its metrics."""
+
     task: str
     output: str
     """The name of the output that was read."""
     headline: str
-    """The name of the figure that stands for accuracy."""
+    """The name of the task's main metric, which `min_accuracy` applies to."""
     headline_title: str
     figures: Mapping[str, float]
     """One that the data cannot give is absent. One of a class is named like `recall.yes`."""
     findings: tuple[Finding, ...] = field(default=(), repr=False)
     """The figures in words."""
     classes: tuple[str, ...] = ()
+    """The class names, for a classifier of up to 128 classes."""
     confusion: tuple[tuple[int, ...], ...] | None = None
-    """Rows are the labels, and columns the model's classes."""
+    """Its confusion matrix. Rows are the labels, and columns are the model's classes."""
     threshold: float | None = None
-    """At which the figures hold."""
+    """The threshold at which the metrics were measured."""
     curve: tuple[CurvePoint, ...] = ()
     recordings: tuple[RecordingScore, ...] = ()
+    """The 200 worst recordings."""
     detections: tuple[Detection, ...] = ()
+    """The first 200 detections."""
     traces: tuple[Trace, ...] = field(default=(), repr=False)
     pictures: tuple[Picture, ...] = field(default=(), repr=False)
     """The worst, first."""
     overlays: tuple[Overlay, ...] = field(default=(), repr=False)
     """What the model found in each sample."""
     notes: tuple[str, ...] = ()
+    """What the summary says about the scoring."""
 
     @property
     def score(self) -> float | None:
