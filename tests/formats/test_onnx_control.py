@@ -291,7 +291,7 @@ def nested(depth):
 
 def test_the_depth_limit():
     assert_like_runtime(nested(limits.NESTING), [np.float32([1, 2])])
-    with pytest.raises(InputError, match="9 loops and branches inside one another"):
+    with pytest.raises(InputError, match="9 levels of loops and branches"):
         parse(nested(limits.NESTING + 1))
 
 

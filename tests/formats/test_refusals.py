@@ -57,3 +57,16 @@ def test_a_tflite_input_that_must_be_constant_is_named_and_can_be_fixed(tmp_path
     assert "with: --input-value order=VALUE\n" in caught.value.remedy
     (y,) = ops.execute(load_model(path, input_values=["order=2,0,1"]), [x])
     np.testing.assert_array_equal(y, x.transpose(2, 0, 1))
+
+
+def test_a_refusal_is_short_however_much_is_unsupported():
+    kinds = ["Atan"] * 300 + [f"own.Op{number}" for number in range(100)]
+    layers = " ".join(f"v{at + 1} = {kind}(v{at})" for at, kind in enumerate(kinds))
+    with pytest.raises(UnsupportedError) as caught:
+        onnx.parse(onnx_models.model(f"(float[2] v0) => (v400) {{ {layers} }}"))
+    first, *lines, rest = caught.value.message.splitlines()
+    assert first == "tinykiln does not support these parts of the model:"
+    assert lines[0] == "  Atan: the operator is not supported ('v1', 'v2', 'v3' and 297 more)"
+    assert rest.startswith("  and 93 more: own:Op7, own:Op8,")
+    assert len(str(caught.value)) < 1000
+    assert len(caught.value.remedy.splitlines()) == 1

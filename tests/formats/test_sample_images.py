@@ -66,7 +66,7 @@ def test_faults_name_the_image(tmp_path, monkeypatch):
     PICTURE.save(tmp_path / "a.png")
     with pytest.raises(InputError, match=r"a\.png: it is 6 by 5 pixels"):
         load(tmp_path, graph, resize="none")
-    with pytest.raises(InputError, match="no image of 1, 3 or 4 channels"):
+    with pytest.raises(InputError, match="not an image with 1, 3 or 4 channels"):
         load(tmp_path, edges(1, 7))
     for owner, name in ((limits, "IMAGE_PIXELS"), (Image, "MAX_IMAGE_PIXELS")):
         with monkeypatch.context() as patch:

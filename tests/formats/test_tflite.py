@@ -162,7 +162,8 @@ def test_everything_unsupported_is_named_at_once():
         "  SOFTMAX: it takes float32 or int8 or uint8, not bool with int8 ('layer502')",
         "  RESHAPE: float64 tensors are not supported ('layer503')",
     ]
-    assert "CONV_2D" in caught.value.remedy
+    assert "--end-at" in caught.value.remedy
+    assert "CONV_2D" not in caught.value.remedy
 
 
 def test_a_stale_shape_does_not_hide_an_unsupported_layer():

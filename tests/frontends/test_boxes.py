@@ -119,9 +119,9 @@ def test_mediapipe_boxes_are_shifts_from_their_anchors(tmp_path):
     ("keywords", "message"),
     [
         ({"task": "detect", "labels": "a,b"}, "names 2 classes, but as yolov8 the model has 3"),
-        ({"task": "detect", "threshold": 25}, "runs from 0 to 1"),
+        ({"task": "detect", "threshold": 25}, "must be from 0 to 1"),
         ({"task": "detect", "smoothing": 3}, "--smoothing does not apply"),
-        ({"max_boxes": 5000}, "the most is 1,000"),
+        ({"max_boxes": 5000}, "the limit is 1,000"),
         ({"decode": "ssd"}, "not those of a ssd head"),
         ({"decode": "none", "iou": 0.5}, "--iou does not apply"),
     ],

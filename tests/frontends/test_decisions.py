@@ -102,7 +102,7 @@ def test_thresholds_are_read_as_people_give_them(three_scores, threshold, wanted
         ({"smoothing": 3}, "needs a threshold"),
         ({"threshold": 0.5, "refractory": "700"}, "--refractory cannot be"),
         ({"threshold": 0.5, "refractory": "1s"}, "is a time, but the calls are not"),
-        ({"threshold": 0.5, "smoothing": 5000}, "the most is 1,024"),
+        ({"threshold": 0.5, "smoothing": 5000}, "the limit is 1,024"),
         ({"threshold": 0.5, "decision": "none"}, "leaves no rule"),
         ({"decision": "missing.json"}, "missing.json"),
         ({"frontend_hop": 3}, "--frontend-hop is for a front end"),

@@ -40,7 +40,9 @@ def fix_inputs(graph: Graph, given: Sequence[str]) -> dict[int, Output]:
         tensor.replace(constants[position])
     graph.inputs = [x for position, x in enumerate(graph.inputs) if position not in constants]
     if constants and not graph.inputs:
-        raise InputError("--input-value fixes every input", "Leave at least one for the model to read.")
+        raise InputError(
+            "--input-value makes every input a constant", "Leave at least one for the model to read."
+        )
     return constants
 
 
@@ -51,7 +53,7 @@ def is_setting(x: Output) -> bool:
 
 def advice_to_fix(names: Iterable[str], otherwise: str) -> str:
     flags = " ".join(f"--input-value {name}=VALUE" for name in sorted(set(names)))
-    return f"Fix what it depends on with: {flags}\n{otherwise}" if flags else otherwise
+    return f"Make the inputs that it depends on constant with: {flags}\n{otherwise}" if flags else otherwise
 
 
 def with_fixed(sample: Sequence[Array], fixed: Fixed) -> list[Array]:

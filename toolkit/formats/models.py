@@ -68,7 +68,7 @@ def load_model(
     `input_shapes` fixes open sizes, each as "1,1,4096" or "NAME=1,1,4096". An open batch becomes 1.
     `input_values` turns inputs into constants, each as "NAME=16000" or "NAME=1,2,3".
     `signature` chooses among a TFLite file's. The default is its only one, or "serving_default".
-    Raises UnsupportedError, naming every layer that tinykiln lacks, or InputError for an unusable file.
+    Raises UnsupportedError, which names the unsupported layers, or InputError for an unusable file.
     """
     return plain_model(path, signature).imported(input_shapes, input_values).graph
 
@@ -86,7 +86,7 @@ def plain_model(path: str | PathLike[str], signature: str | None = None) -> Plai
         raise InputError(f"The name {file.name!a} is not valid text.", "Rename the file.")
     refuse_other_frameworks(file)
     with reading(file):
-        limits.enforce(file.stat().st_size, limits.MODEL_BYTES, "bytes")
+        limits.enforce(file.stat().st_size, limits.MODEL_BYTES, "bytes in a model file")
         if is_onnx(file):
             from tinykiln.formats.onnx import class_labels, read_file
 

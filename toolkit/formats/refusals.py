@@ -13,6 +13,12 @@ from tinykiln.ops.loop import all_nodes
 from tinykiln.ops.trees import TreeEnsemble
 
 UNKNOWN_TYPE = TensorType(ElementType.BOOL, ())
+UNKNOWN_REMEDY = (
+    "Replace those layers with operators that docs/operators.md lists, or end the model before them with "
+    "--end-at TENSOR and do the rest in firmware."
+)
+_REASONS_SHOWN = 8
+_KINDS_SHOWN = 12
 _NAMES_SHOWN = 3
 _NAME_LENGTH = 48
 
@@ -31,18 +37,31 @@ class Refused(Op):
 
 
 def raise_refusals(graph: Graph) -> None:
-    """One error with a line for each reason, if the graph holds any refused layer."""
+    """One error with a line for each of the first reasons, if the graph holds any refused layer."""
     layers: dict[str, list[str]] = defaultdict(list)
-    remedies: dict[str, None] = {}
+    remedies: dict[str, dict[str, None]] = defaultdict(dict)
     for node in graph.nodes:
         if isinstance(node.op, Refused):
             layers[node.op.reason].append(node.name)
-            remedies[node.op.remedy] = None
-    if layers:
-        lines = [f"  {reason} ({_some(names)})" for reason, names in layers.items()]
-        raise UnsupportedError(
-            "\n".join(["the model needs what tinykiln lacks:", *lines]), "\n".join(remedies)
+            remedies[node.op.reason] |= dict.fromkeys(node.op.remedy.splitlines())
+    if not layers:
+        return
+    # A reason may quote a shape, so one operator can have hundreds. They must not crowd out the others.
+    firsts = {_operator(reason): reason for reason in reversed(layers)}.values()
+    chosen = sorted(layers, key=lambda reason: reason not in firsts)[:_REASONS_SHOWN]
+    lines = [f"  {reason} ({_some(names)})" for reason, names in layers.items() if reason in chosen]
+    if rest := [reason for reason in layers if reason not in chosen]:
+        count, kinds = sum(len(layers[reason]) for reason in rest), list(dict.fromkeys(map(_operator, rest)))
+        lines.append(
+            f"  and {count:,} more: {', '.join(kinds[:_KINDS_SHOWN])}{', ...' * (len(kinds) > _KINDS_SHOWN)}"
         )
+    advice = list(dict.fromkeys(line for reason in chosen for line in remedies[reason]))
+    message = "\n".join(["tinykiln does not support these parts of the model:", *lines])
+    raise UnsupportedError(message, "\n".join(advice[:_REASONS_SHOWN]))
+
+
+def _operator(reason: str) -> str:
+    return reason.partition(": ")[0]
 
 
 def refuse_nan_weights(graph: Graph) -> None:

@@ -50,9 +50,9 @@ class BoxDecoder:
             scores = TensorType(_FLOAT, (len(names) or head.classes or 1,))
             thresholds = rule.fitted(0, scores, None, names, 0).thresholds
         if not all(0 <= x < 1 or x == math.inf for x in thresholds):
-            raise InputError("A box's score runs from 0 to 1, and --threshold does not.", "Try 0.25, or 25%.")
+            raise InputError("--threshold must be from 0 to 1, as a box's score is.", "Try 0.25, or 25%.")
         if count and count > MOST_BOXES:
-            raise InputError(f"--max-boxes is {count:,}, and the most is {MOST_BOXES:,}.", "Lower it.")
+            raise InputError(f"--max-boxes is {count:,}, and the limit is {MOST_BOXES:,}.", "Lower it.")
         return cls(
             head,
             names,

@@ -76,20 +76,22 @@ class CameraFile:
             )
         if keys.range == "limited" and not pixels.is_yuv:
             raise self._fault(
-                f"a limited range is for YUV, and the pixels are {pixels.name}", "Leave it out."
+                f"a limited range is for YUV, and the pixels are {pixels.name}", "Remove the key range."
             )
         if stride < row or (pixels.size == 2 and stride % 2):
             even = "an even number, " * (pixels.size == 2)
             remedy = f"Give the bytes from one row to the next: {even}at least {row}."
             raise self._fault(f"the stride cannot be {stride}", remedy)
         limits.enforce(
-            stride * keys.height, limits.PLANNED_TENSOR_BYTES, "bytes in a frame", "Use a smaller one."
+            stride * keys.height, limits.PLANNED_TENSOR_BYTES, "bytes in a frame", "Use a smaller frame."
         )
         if not (window.x < window.columns.stop <= keys.width and window.y < window.rows.stop <= keys.height):
-            fault = f"the window {keys.window} is no part of a frame of {keys.width} by {keys.height} pixels"
+            fault = f"the window {keys.window} is not inside the frame of {keys.width}x{keys.height} pixels"
             raise self._fault(fault, "Give it as [x, y, width, height].")
         if options.resize == "none" and (window.width, window.height) != (input.width, input.height):
-            fault = f"it is {window.width}x{window.height}, but the model takes {input.width}x{input.height}"
+            fault = (
+                f"it gives {window.width}x{window.height}, but the model takes {input.width}x{input.height}"
+            )
             raise self._fault(fault, "Pass --resize stretch, crop or letterbox.")
         pixels = replace(pixels, is_limited=keys.range == "limited")
         return Frames(pixels, keys.width, keys.height, stride, window, input, options.resize, keys.border)

@@ -70,7 +70,7 @@ def require_class_map(graph: Graph, chosen: str | None) -> ClassMap:
     outputs = ", ".join(f"{output_name(x)!r} ({x.type})" for x in graph.outputs)
     raise InputError(
         f"The model's outputs are not those of a segmenter: {outputs}.",
-        f"It must take a picture, and give each pixel a class, or scores for up to {_MOST_CLASSES} classes.",
+        f"A segmenter takes a picture, and gives each pixel a class or at most {_MOST_CLASSES} scores.",
     )
 
 

@@ -48,7 +48,7 @@ def _fitted(numbers: Array, flow: Flow) -> Array:
         shapes = [(width,), (channels, 1, width), *shapes]
     counts = " or ".join(map(str, sorted({math.prod(shape) for shape in shapes})))
     shape = next((shape for shape in shapes if math.prod(shape) == numbers.size), None)
-    require(shape is not None, f"it has a list of {numbers.size} numbers, and takes {counts}")
+    require(shape is not None, f"its list has {numbers.size} numbers, but it needs {counts}")
     return numbers.reshape(shape or ())
 
 
@@ -106,7 +106,7 @@ class Dct(Stage):
 
     def add(self, flow: Flow) -> Flow:
         width, orders = flow.shape[-1], np.arange(self.count)[:, None]
-        require(self.count <= width, f"{width} values have no {self.count} coefficients")
+        require(self.count <= width, f"it asks for {self.count} coefficients, but a frame has {width} values")
         matrix = np.cos(np.pi / width * (np.arange(width) + 0.5) * orders) * math.sqrt(2 / width)
         matrix[0] /= math.sqrt(2) if self.form == "orthonormal" else 1
         if self.lifter:
@@ -127,7 +127,7 @@ class Stack(Stage):
     def add(self, flow: Flow) -> Flow:
         flow = flow.real().after_history(self.frames - 1) if flow.is_continuous else flow.real()
         channels, count, width = flow.shape
-        require(count >= self.frames, f"the clip has only {count} frames")
+        require(count >= self.frames, f"it stacks {self.frames} frames, but the clip has only {count}")
         facts = {"domain": "values", "warm_up": flow.warm_up + (self.frames - 1) * flow.hop}
         return flow.reshaped(channels, count * width).then(signal.Frame(self.frames * width, width), **facts)
 
@@ -145,7 +145,7 @@ class Statistics(Stage):
     fft_size: Count | None = None
 
     def add(self, flow: Flow) -> Flow:
-        require(self.values or self.bands, "it has neither values nor bands")
+        require(self.values or self.bands, "it needs the key values or bands to list something")
         x = flow.real()
         mean = x.mean()
         centred = x.then(ops.Sub(), mean)

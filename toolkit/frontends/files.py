@@ -159,7 +159,10 @@ def read_camera(given: str) -> CameraFile | None:
 def _read_table(path: Path, name: str) -> dict[str, Any]:
     table = read_toml(path)
     if type(version := table.get("format")) is not int or version < 1:
-        raise InputError(f"{name} does not say that it is a front end.", f"Start it with: format = {FORMAT}")
+        raise InputError(
+            f"{name} has no format version, which a front end's file needs.",
+            f"Start it with: format = {FORMAT}",
+        )
     if version > FORMAT:
         raise InputError(
             f"{name} has format {version}, and this release reads up to {FORMAT}.", "Upgrade tinykiln."
@@ -218,7 +221,9 @@ def _validated(keys: type[_Model], table: object, where: str) -> _Model:
         raise InputError(f"{where}: there is no key {key!r}.", f"{_nearest(key, known)}{listed}")
     if first["type"] == "missing":
         raise InputError(f"{where}: it needs the key {key!r}.", "Add it.")
-    raise InputError(f"{where}: {key} cannot be {first['input']!r:.60}.", f"{first['msg']}.")
+    raise InputError(
+        f"{where}: {key} cannot be {first['input']!r:.60}.", first["msg"].replace("Input ", "It ", 1) + "."
+    )
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
@@ -251,7 +256,7 @@ def read_wake_word_rule(path: Path) -> Rule:
     """ESPHome detects nothing in the 100 frames after a reset or a detection, and counts 255 as certainty."""
     remedy = "Give the JSON file that comes with a microWakeWord model."
     with reading(path):
-        limits.enforce(path.stat().st_size, MOST_BYTES, "bytes", remedy)
+        limits.enforce(path.stat().st_size, MOST_BYTES, "bytes of JSON", remedy)
         try:
             found = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:

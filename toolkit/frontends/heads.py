@@ -98,8 +98,9 @@ def require_head(graph: Graph, kind: str | None, labels: Sequence[str]) -> Head:
     outputs = ", ".join(f"{output_name(x)!r} ({x.type})" for x in graph.outputs)
     raise InputError(
         f"The outputs are not those of {f'a {kind} head' if kind else 'a known detector'}: {outputs}.",
-        "It must take a picture, and give decoded boxes with scores from 0 to 1, or a heat map. If there is "
-        "more after each box's scores, give --decode and --labels. --end-at ends a model at other tensors.",
+        "A detector takes a picture, and gives a heat map or decoded boxes with scores from 0 to 1.\n"
+        "If each box has more values after its scores, give --decode and --labels. "
+        "To take the outputs from other tensors, give --end-at.",
     )
 
 

@@ -116,8 +116,8 @@ class Rule:
         """`seconds` is the length of a call, and `earliest` the first call whose scores are valid."""
         smoothing = max(1, round((self.smoothing or Duration(1)).calls(seconds, "smoothing")))
         if smoothing > MOST_SMOOTHING:
-            message = f"The smoothing is {smoothing:,} calls, and the most is {MOST_SMOOTHING:,}."
-            raise InputError(message, "Shorten it.")
+            message = f"The smoothing is {smoothing:,} calls, and the limit is {MOST_SMOOTHING:,}."
+            raise InputError(message, "Give a shorter smoothing.")
         step = scores.scale if scores.quantization else None if scores.element_type.dtype.kind == "f" else 1.0
         is_probability = step == 1 / 256 and scores.element_type.size == 1
         return Decision(
@@ -151,7 +151,10 @@ class Rule:
                 "Give one for all, or one for each. Write a decimal point, not a comma.",
             )
         if set(given) == {NEVER}:
-            raise InputError("Every threshold is off, so nothing could be detected.", "Give one a number.")
+            raise InputError(
+                "Every threshold is off, so nothing could be detected.",
+                "Give a class a threshold, such as 0.9.",
+            )
         return given
 
 

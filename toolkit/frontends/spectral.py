@@ -93,7 +93,7 @@ class Mel(Stage):
 
 
 def require_band(low: float, high: float, rate: float) -> None:
-    rule = f"{low:g} to {high:g} Hz is no band within half the sample rate, {rate / 2:g} Hz"
+    rule = f"low ({low:g} Hz) must be below high ({high:g} Hz), and high at most half the sample rate"
     require(low < high <= rate / 2, rule)
 
 

@@ -48,7 +48,7 @@ class Stage(Record):
             )
 
 
-def require(holds: object, rule: str, remedy: str = "Correct the stage.") -> None:
+def require(holds: object, rule: str, remedy: str = "") -> None:
     if not holds:
         raise InputError(rule, remedy)
 

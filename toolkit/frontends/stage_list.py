@@ -68,7 +68,7 @@ class StageList:
         """Adds the input and the stages. The result has frames on axis 1, and at least three axes."""
         if samples * self.channels > MOST_SAMPLES:
             message = (
-                f"A call of {self.name} would take {samples:,} samples, and the most is {MOST_SAMPLES:,}."
+                f"A call of {self.name} would take {samples:,} samples, and the limit is {MOST_SAMPLES:,}."
             )
             raise InputError(message, "Use shorter clips, or stream them.")
         shape = (1, samples, self.channels)[: 2 + (self.channels > 1)]
@@ -90,10 +90,15 @@ class StageList:
                 stage.check(flow)
                 flow = stage.add(flow.changed(name=f"{prefix}/{stage.kind}"))
                 if (count := math.prod(flow.shape)) > _MOST_VALUES:
-                    raise InputError(f"it would give {count:,} values", "Use a longer hop, or shorter clips.")
+                    raise InputError(
+                        f"it would give {count:,} values, and the limit is {_MOST_VALUES:,}",
+                        "Use a longer hop, or shorter clips.",
+                    )
             except (InputError, GraphError) as error:
                 message = f"{self.name}, {key} {at + 1} ({stage.kind}): {error.message.rstrip('.')}."
-                raise InputError(message, error.remedy or "Correct the stage.") from None
+                raise InputError(
+                    message, error.remedy or "Correct that stage in the front end's file."
+                ) from None
         return flow
 
     def add(self, graph: Graph, wanted: TensorType, is_continuous: bool) -> Features:

@@ -21,6 +21,7 @@ KEYS_REMEDY = (
     "Each [[unit]] has a board or a chip, and may have port, probe, power_cycle (a list of words), unlock "
     "and overwrite_bootloader. One that runs your own firmware has only a port, and may have baud."
 )
+_FAULTS_SHOWN = 3
 OWN_FIRMWARE = "firmware"
 """In place of a board's name."""
 Units = dict[str, list[BoardUnit | UserFirmware]]
@@ -85,7 +86,8 @@ def read_rack(path: Path) -> list[BoardUnit | UserFirmware]:
     try:
         entries = _Rack.model_validate(keys).unit
     except ValidationError as error:
-        raise InputError(f"{path}: {'; '.join(map(_describe, error.errors()))}.", KEYS_REMEDY) from None
+        faults = "; ".join(map(_describe, error.errors()[:_FAULTS_SHOWN]))
+        raise InputError(f"{path}: {faults}.", KEYS_REMEDY) from None
     return [_unit(entry, path, number) for number, entry in enumerate(entries, 1)]
 
 

@@ -19,6 +19,7 @@ from tinykiln.formats.onnx.resize import resize, upsample
 from tinykiln.formats.onnx.scatter import scatter_nd
 from tinykiln.formats.onnx.sequences import SEQUENCES
 from tinykiln.formats.onnx.trees import TREES
+from tinykiln.formats.refusals import UNKNOWN_REMEDY
 from tinykiln.ops.rules import require_supported
 
 CONTROL: dict[str, Reader] = {"If": read_if, "Loop": read_loop, "Scan": read_scan}
@@ -66,13 +67,10 @@ _REMEDIES = dict.fromkeys(
     "The model is quantized dynamically. Give its float version, or quantize that with quantize_static.",
 ) | dict.fromkeys(
     ("ai.onnx.ml:SVMClassifier", "ai.onnx.ml:SVMRegressor"),
-    "For a linear kernel, train LinearSVC or LinearSVR. For another, a small MLP or a tree ensemble is read.",
+    "For a linear kernel, train LinearSVC or LinearSVR. For any other, train a small MLP or trees.",
 )
 
 
 def require_known(operator: str) -> None:
-    remedy = _REMEDIES.get(
-        operator,
-        "Rebuild the model from the ONNX operators that docs/operators.md lists, or use --end-at.",
-    )
+    remedy = _REMEDIES.get(operator, UNKNOWN_REMEDY)
     require_supported(operator in (*OPERATORS, *BY_DEFINITION), "the operator is not supported", remedy)

@@ -192,7 +192,8 @@ class _OnnxReader:
     ) -> list[Output]:
         stored = initializers(body)
         scope = NameScope(loops[-1].body if loops else self.graph, stored, self.scope, loops)
-        limits.enforce(scope.depth, limits.NESTING, "loops and branches inside one another", "Flatten some.")
+        remedy = "Export the model with fewer loops and branches inside one another."
+        limits.enforce(scope.depth, limits.NESTING, "levels of loops and branches", remedy)
         scope.known = {info.name: x for info, x in zip(body.input, inputs, strict=False) if x}
         with self._within(scope):
             self._read_nodes(part for node in body.node for part in spelled_out(node))
@@ -268,7 +269,8 @@ class _OnnxReader:
                 operands = [x and one_value(x, "an operand") for x in operands]
             if operator not in SEQUENCES:
                 reason = "it is not supported on a list"
-                require_supported(all(SEQUENCE not in x.annotations for x in given), reason, "Use tensors.")
+                has_list = any(SEQUENCE in x.annotations for x in given)
+                require_supported(not has_list, reason, "Use tensors instead of a list.")
                 types = folding.infer(node, self.opset, operands)
             if operator in BY_DEFINITION:
                 body = folding.definition(node, self.opset, operands)

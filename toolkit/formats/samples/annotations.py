@@ -28,7 +28,10 @@ _PICTURE_FOLDERS = ("images", "image", "img", "imgs", "jpegimages")
 _LABEL_FOLDERS = ("labels", "masks", "mask", "annotations", "segmentationclass")
 _MASK_ENDINGS = ("", "_mask")
 _NOT_LABELS = ("classes.txt", "labels.txt", "readme.txt")
-_YOLO_REMEDY = "Write a line for each box: its class, then its centre and size as shares of the picture."
+_YOLO_REMEDY = (
+    "Write a line for each box: the class's number, then x_centre, y_centre, width and height, "
+    "each divided by the picture's size."
+)
 
 
 def may_be_annotated(graph: Graph, options: SampleOptions) -> bool:
@@ -251,6 +254,8 @@ def _mask_image(
         mask = np.asarray(image)
         colours = mask[..., : 3 if mask.shape[-1] > 2 else 1] if mask.ndim == 3 else mask[..., None]
         if image.format == "JPEG" or np.ptp(colours.astype(np.int32), axis=2).any():
-            fault = "JPEG changes its values" if image.format == "JPEG" else "it is in colour"
-            raise InputError(f"it is no mask, as {fault}", "Save it as PNG: grey, or with a palette.")
+            fault = "JPEG compression changes pixel values" if image.format == "JPEG" else "it is in colour"
+            raise InputError(
+                f"it cannot be a mask, because {fault}", "Save it as PNG: grey, or with a palette."
+            )
     yield place(picture).mask(colours[..., 0], *shape)

@@ -19,7 +19,7 @@ from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.files import reading
 from tinykiln.formats.input_shapes import short_name, tensor_names
-from tinykiln.formats.samples.classes import most_classes
+from tinykiln.formats.samples.classes import listed, most_classes
 from tinykiln.formats.samples.options import SampleOptions
 from tinykiln.formats.samples.placement import Placement
 from tinykiln.formats.samples.sample_set import SampleFile
@@ -223,7 +223,7 @@ def _input_names(arrays: Collection[str], graph: Graph) -> list[str]:
         if len(set(names)) == count and all(name in arrays for name in names):
             return names
     wanted = "'x'" if count == 1 else f"{own} or {numbered}"
-    raise InputError(f"its arrays are {list(arrays)}, but the model needs {wanted}", _SAVE_REMEDY)
+    raise InputError(f"its arrays are [{listed(list(arrays))}], but the model needs {wanted}", _SAVE_REMEDY)
 
 
 def _check_kind(name: str, array: _Stored, kinds: str, remedy: str) -> None:

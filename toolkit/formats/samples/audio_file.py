@@ -62,7 +62,7 @@ class AudioFile:
                 if not np.isfinite(block).all():
                     when = (done + np.isfinite(block).all(axis=1).argmin()) / self.sample_rate
                     raise InputError(
-                        f"it holds NaN or infinity at {when:,.3f} s", "Mend or remove that file."
+                        f"it holds NaN or infinity at {when:,.3f} s", "Correct or remove that file."
                     )
                 done += len(block)
                 yield block
@@ -86,7 +86,10 @@ def open_audio(path: Path) -> AudioFile:
     if not audio.frames:
         raise InputError("it is empty: its header counts no samples", _AGAIN)
     limits.enforce(
-        int(audio.seconds), limits.AUDIO_SECONDS, "seconds of audio", "Split it, or mend its rate."
+        int(audio.seconds),
+        limits.AUDIO_SECONDS,
+        "seconds of audio",
+        "Split it, or correct the sample rate in its header.",
     )
     return audio
 

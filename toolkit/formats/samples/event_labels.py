@@ -71,7 +71,12 @@ def find_marks(
             marks.setdefault(own.path, [])
             continue
         with reading(path):
-            limits.enforce(path.stat().st_size, limits.EVENT_LABEL_BYTES, "bytes of labels", "Split it.")
+            limits.enforce(
+                path.stat().st_size,
+                limits.EVENT_LABEL_BYTES,
+                "bytes of labels",
+                "Give the labels of fewer recordings.",
+            )
             entries = list(_from_json(path) if path.suffix.lower() == ".json" else _from_table(path))
             if own and not any(entry.file for entry in entries):
                 marks.setdefault(own.path, [])
@@ -84,7 +89,7 @@ def find_marks(
                 if target is None:
                     raise InputError(
                         f"{entry.place} is for {entry.file!r}, which is not among the recordings",
-                        "Mend or remove that line, or name this file with --events to use only a part of it.",
+                        "Correct that line, or name this file with --events to skip such lines.",
                     )
                 known = marks.setdefault(target.path, [])
                 if entry.times or entry.label:
@@ -160,7 +165,9 @@ def _checked_times(entry: _Entry, audio: AudioFile) -> tuple[float, float] | Non
     start, end = (each / (audio.sample_rate if entry.in_samples else 1) for each in entry.times)
     event = f"{entry.place}: the event runs from {start:g} s to {end:g} s"
     if not (math.isfinite(end) and 0 <= start <= end):
-        raise InputError(event, "Give its start, from 0, and then its end.")
+        raise InputError(
+            f"{event}, which cannot be", "Give a start of 0 or more, and an end that is not before it."
+        )
     if end > audio.seconds + _SLACK:
         raise InputError(
             f"{event}, but {audio.path} ends at {audio.seconds:.3f} s",

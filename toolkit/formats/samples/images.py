@@ -75,7 +75,7 @@ class _InputPicture:
     def for_tensor(cls, tensor: Output, options: SampleOptions) -> "_InputPicture":
         if (size := picture_size(tensor, options.colour)) is None:
             raise InputError(
-                f"input {tensor.name!r} is {tensor.type}, which is no image of 1, 3 or 4 channels",
+                f"input {tensor.name!r} is {tensor.type}, which is not an image with 1, 3 or 4 channels",
                 "Save the samples as arrays, in an .npz file.",
             )
         return cls(*size, channels_at(tensor, "last" if size[2] > 1 else None)[1], options)

@@ -57,6 +57,6 @@ def read_number(cell: str, mark: str | None) -> float:
     if number is None and (number := any_number(cell)) is None:
         raise InputError(
             f"{cell[:40]!r} is not a number" if cell else "the value is missing",
-            "Mend or remove that row, or choose other columns with --columns.",
+            "Correct or remove that row, or choose other columns with --columns.",
         )
     return number

@@ -75,7 +75,9 @@ def open_samples(
     elif may_have_boxes and (pictures := _annotated(paths, path, readers)):
         files = pictures
     elif options.annotations:
-        raise InputError(f"--annotations is for a folder of pictures, and {path} is none.", "Leave it out.")
+        raise InputError(
+            f"--annotations is for a folder of pictures, and {path} is not one.", "Leave it out."
+        )
     else:
         files = [
             _in_class(readers.open(x), x.relative_to(path)) if is_folder else readers.open(x) for x in paths

@@ -241,7 +241,7 @@ class SampleSet:
         def of_file(file: SampleFile) -> Iterable[_Label]:
             if (found := read(file)) is None:
                 message = f"{file.path}: it has no {what}, though other files have"
-                raise InputError(message, "Give it some, or pass --labels none.")
+                raise InputError(message, "Add them, or pass --labels none.")
             return found
 
         return itertools.islice(itertools.chain.from_iterable(map(of_file, self._files)), self._count)
@@ -256,12 +256,12 @@ class SampleSet:
             with reading(file.path):
                 numbers = [[any_number(label)] for label in file.labels()] if file.labels else [[None]]
                 if not file.targets and [None] in numbers:
-                    raise InputError(
-                        "it has no real values as labels", "Give it some, or pass --labels none."
-                    )
+                    raise InputError("it has no real values as labels", "Add them, or pass --labels none.")
                 rows.append(file.targets() if file.targets else np.array(numbers))
                 if rows[-1].shape[1] != rows[0].shape[1]:
-                    raise InputError("its labels have another size than the first file's", "Make them alike.")
+                    raise InputError(
+                        "its labels differ in size from the first file's", "Give every sample as many values."
+                    )
         return np.concatenate(rows)[: self._count]
 
     @cached_property
@@ -335,7 +335,7 @@ class SampleSet:
                 stored = list(map(_stored, raw, inputs, used))
                 if not all(np.isfinite(each).all() for each in (*raw, *stored)):
                     where = file.place(index) if file.place else "it"
-                    raise InputError(f"{where} holds NaN or infinity", "Mend or remove that sample.")
+                    raise InputError(f"{where} holds NaN or infinity", "Correct or remove that sample.")
                 yield raw, used, stored
 
 

@@ -41,7 +41,7 @@ class TableFile:
             if len(cells) > self.width:
                 raise InputError(
                     f"line {line} has {len(cells)} cells, but the table has {self.width} columns",
-                    "Mend that row. Decimal commas need semicolons between the cells, or quotes.",
+                    "Correct that row. Decimal commas need semicolons between the cells, or quotes.",
                 )
             cells += [""] * (self.width - len(cells))
             yield line, [] if tuple(cells) == self.header else cells

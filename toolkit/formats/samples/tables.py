@@ -205,7 +205,7 @@ def _target(line: int, cell: str, mark: str | None) -> float:
     try:
         return read_number(cell, mark) if cell else math.nan
     except InputError as error:
-        raise InputError(f"line {line}, the label: {error.message}", "Mend or remove that row.") from None
+        raise InputError(f"line {line}, the label: {error.message}", "Correct or remove that row.") from None
 
 
 def _values(table: TableFile, columns: Columns, row: Row, mark: str | None) -> list[float]:
@@ -215,7 +215,7 @@ def _values(table: TableFile, columns: Columns, row: Row, mark: str | None) -> l
         try:
             values.append(read_number(cells[column], mark))
             if not math.isfinite(values[-1]):
-                raise InputError("the value is NaN or infinity", "Mend or remove that row.")
+                raise InputError("the value is NaN or infinity", "Correct or remove that row.")
         except InputError as error:
             where = f"line {line}, column {table.title(column)}"
             raise InputError(f"{where}: {error.message}", error.remedy) from None

@@ -40,7 +40,8 @@ def normalization_for(tensor: Output, mean: tuple[float, ...], std: tuple[float,
     count, shape = max(len(mean), len(std)), tensor.shape
     if min(len(mean), len(std)) not in (1, count):
         raise InputError(
-            f"--mean has {len(mean)} numbers and --std has {len(std)}.", "Give each one, or one a channel."
+            f"--mean has {len(mean)} numbers and --std has {len(std)}.",
+            "Give each one number, or one for each channel.",
         )
     if count == 1:
         return InputNormalization(mean, std)

@@ -48,8 +48,11 @@ def _mfcc(layer: TfliteLayer) -> Output:
     )
     low, high = (layer.custom(f"{edge}_frequency_limit") for edge in ("lower", "upper"))
     bands, count = layer.custom("filterbank_channel_count"), layer.custom("dct_coefficient_count")
-    require(0 <= low < high <= rates[0] / 2, f"{low} to {high} Hz is no band within half of {rates[0]} Hz")
-    require(0 < count <= bands, f"{bands} bands have no {count} coefficients")
+    require(
+        0 <= low < high <= rates[0] / 2,
+        f"its band, {low} to {high} Hz, must rise and stay within half of the sample rate, {rates[0]} Hz",
+    )
+    require(0 < count <= bands, f"it asks for {count} coefficients from {bands} bands")
     check_size((bands, x.shape[2] + count))
     spend(constant_bytes=4 * bands * (x.shape[2] + count), nodes=bands // 64)
     bank = signal.FilterBank(_mel_weights(bands, x.shape[2], rates[0], low, high))

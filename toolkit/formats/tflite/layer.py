@@ -19,7 +19,7 @@ from tinykiln.graph.verify import require_same_type, verify_quantization
 from tinykiln.ops import Loop, Reshape
 from tinykiln.ops.rules import require_supported
 
-EMPTY = "empty tensors are not supported", "Export it with fixed sizes."
+EMPTY = "empty tensors are not supported", "Export the model with fixed sizes."
 FIXED_REMEDY = (
     "Export the model with fixed sizes, axes and paddings, which do not depend on its inputs' values."
 )
@@ -162,7 +162,9 @@ class TfliteLayer:
         """What the value of an enumerated option stands for."""
         code = getattr(self.options, option)
         require_supported(
-            code in meanings, f"its {option} of {code} is not supported", "Export it otherwise."
+            code in meanings,
+            f"its {option} of {code} is not supported",
+            "Export that layer with another setting.",
         )
         return meanings[code]
 

@@ -3,6 +3,7 @@
 import re
 
 from tinykiln.errors import UnsupportedError
+from tinykiln.formats.refusals import UNKNOWN_REMEDY
 from tinykiln.formats.tflite import (
     audio,
     elementwise,
@@ -90,9 +91,8 @@ _FOREIGN = {
 }
 
 
-def unknown_operator(name: str, supported: list[str]) -> UnsupportedError:
+def unknown_operator(name: str) -> UnsupportedError:
     for pattern, (reason, remedy) in _FOREIGN.items():
         if re.match(pattern, name):
             return UnsupportedError(reason, remedy)
-    remedy = f"Rebuild the model from the supported operators: {', '.join(supported)}."
-    return UnsupportedError("the operator is not supported", remedy)
+    return UnsupportedError("the operator is not supported", UNKNOWN_REMEDY)

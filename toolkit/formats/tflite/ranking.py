@@ -52,7 +52,9 @@ class _Selected:
     """The rows that suppression keeps of other tensors, and zeros after them."""
 
     def __init__(self, layer: TfliteLayer, op: NonMaxSuppression, boxes: Output, scores: Output) -> None:
-        limits.enforce(op.count, limits.KEPT_BOXES, "selected boxes", "Export the model with fewer.")
+        limits.enforce(
+            op.count, limits.KEPT_BOXES, "selected boxes", "Export the model with a lower limit on boxes."
+        )
         self._layer, self._count, picks = layer, op.count, layer.step(op, boxes, scores)
         picks.annotations[LISTED_IN] = tuple(layer.operator.outputs[: min(2, len(op.thresholds))])
         self._is_kept = layer.step(
@@ -121,9 +123,14 @@ def _read_detections(layer: TfliteLayer) -> list[Output]:
     classes, count = layer.custom("num_classes"), layer.custom("max_detections")
     is_regular = bool(layer.custom_number("use_regular_nms", 0))
     one_each = layer.custom("max_classes_per_detection") == 1
-    require_supported(one_each, "max_classes_per_detection must be 1", "Export the model with that.")
+    require_supported(
+        one_each, "it gives several classes for a box", "Export the model with max_classes_per_detection=1."
+    )
     boxes, scores = _corners(layer), _real_rows(layer, _stored(layer.input(1)))
-    require(classes > 0 and 0 <= scores.shape[1] - classes <= 1, f"{scores.type} has no {classes} classes")
+    require(
+        classes > 0 and 0 <= scores.shape[1] - classes <= 1,
+        f"its scores are {scores.type}, which does not fit {classes} classes",
+    )
     scores = _columns(layer, scores, scores.shape[1] - classes, scores.shape[1])
     ranked = scores
     if not is_regular:

@@ -185,7 +185,7 @@ class _TfliteReader:
 
     def _convert(self, operator: Operator) -> Sequence[Output]:
         if not (codec := _CODECS.get(operator.name)):
-            raise unknown_operator(operator.name, sorted(OPERATORS | CONTROL | complex_numbers.CODECS))
+            raise unknown_operator(operator.name)
         if on_complex := complex_numbers.by_parts(codec, self.subgraph, operator):
             codec = on_complex
         elif operator.name in OPERATORS or operator.name in CUSTOM:

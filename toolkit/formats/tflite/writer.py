@@ -288,7 +288,11 @@ def _codec(kind: str) -> Codec:
 
 def _written_as(node: Node) -> str:
     with blamed_on(node.op.kind, node.name):
-        require_supported(node.op.kind in OPERATORS, "TFLite has no such operator", "Rewrite it first.")
+        require_supported(
+            node.op.kind in OPERATORS,
+            "TFLite has no such operator",
+            "Replace it with operators that TFLite has.",
+        )
     return OPERATORS[node.op.kind].written_as(node.op, node)
 
 
