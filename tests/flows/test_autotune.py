@@ -170,6 +170,7 @@ def test_a_model_that_fills_the_board_is_tuned_within_it(tmp_path, monkeypatch):
 def test_wrong_outputs_save_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("tinykiln.targets.trials.FLASH_TIMINGS", ())
     monkeypatch.setattr("tinykiln.targets.trials.variations", lambda _: [])
+    monkeypatch.setattr("tinykiln.flows.validation.compare.differing_calls", lambda *_: [True])
     monkeypatch.setattr("tinykiln.flows.validation.compare.first_difference", lambda *_: "it differs")
     result = tinykiln.deploy(MODEL, samples=1, autotune=True, kernels=tmp_path / "kernels.json")
     assert (result.verdict, result.autotune.file, list(tmp_path.iterdir())) == ("fail", None, [])

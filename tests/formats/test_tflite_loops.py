@@ -118,7 +118,8 @@ def test_a_saved_loop_runs_alike_and_loads_as_the_same_loop(seed):
     assert [x.name for x in loaded.outputs] == [x.name for x in graph.outputs]
 
 
-@pytest.mark.parametrize("element_type", ElementType)
+# Only the Signal operators give the wide unsigned types, and no runtime collects those in a loop.
+@pytest.mark.parametrize("element_type", [x for x in ElementType if x not in ("uint32", "uint64")])
 @pytest.mark.parametrize(("shape", "trips"), [((2, 3), 0), ((1, 2, 1, 2, 3, 2), 3)])
 def test_every_type_and_rank_is_iterated_and_collected(element_type, shape, trips):
     graph, axis = Graph(), shape.index(3)
