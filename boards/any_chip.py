@@ -131,7 +131,7 @@ def _pack_core(target: SoCTarget) -> ChipCore | None:
         if found := ChipCore.named(name := processor.get("Dcore", ""), *has.values()):
             return found
         if name:
-            message = f"{target.part_number} has a {name}, for which tinykiln makes no code."
+            message = f"{target.part_number} has a {name}, which tinykiln cannot compile for."
             raise InputError(message, "Use --cpu portable, and your own firmware.")
     return None
 
@@ -149,7 +149,7 @@ def _chosen_core(name: str, cpu: str | ChipCore | None, known: ChipCore | None) 
         if found := cpu or known:
             return found
         raise UnknownCoreError(
-            f"pyOCD does not say which core {name} has.", "Name it too, as in --cpu cortex-m4."
+            f"pyOCD does not say which core {name} has.", "Name the core too, as in --cpu cortex-m4."
         )
     if (core := find_core(cpu)).name not in CORES:
         raise InputError(f"{name} is a Cortex-M, and does not run {core.name} C.", "Leave out --cpu.")

@@ -83,7 +83,7 @@ class TimingKeys(TomlTable):
         if self.up_to_mhz and self.wait_states is not None:
             raise ValueError("give wait_states or up_to_mhz, and not both")
         if self.up_to_mhz and self.up_to_mhz != sorted(self.up_to_mhz):
-            raise ValueError("up_to_mhz must rise")
+            raise ValueError("up_to_mhz must be in rising order")
         return self
 
     def overridden(self, other: "TimingKeys") -> "TimingKeys":
@@ -158,7 +158,7 @@ class BoardNpu(TomlTable):
             raise ValueError(f"there is no file {str(self.vela_config)!r}")
         bits = 32 if "u55" in self.name else 40
         if any(window.npu_origin + window.size > 1 << bits for window in self.reaches or ()):
-            raise ValueError(f"reaches goes past the {bits} bits of an address of the {self.name}")
+            raise ValueError(f"reaches goes beyond the {bits}-bit addresses of the {self.name}")
         return self
 
 
@@ -203,7 +203,7 @@ class Driver(TomlTable):
         except OSError as error:
             raise ValueError(f"cannot read {error.filename}: {error.strerror}") from None
         if unused := [name for name in self.defines if not re.search(rb"\b%b\b" % name.encode(), code)]:
-            raise ValueError(f"its C has no macro {', '.join(unused)}")
+            raise ValueError(f"its C source does not use the macro {', '.join(unused)}")
         return self
 
 

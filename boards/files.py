@@ -1,13 +1,12 @@
 """Finding and reading board files."""
 
-import difflib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tinykiln.boards.plain import FOLDER
 from tinykiln.boards.toml import read_toml
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -75,9 +74,8 @@ def _spelling(name: str) -> str:
 
 
 def _unknown(name: str, known: dict[str, Path], alternative: str) -> InputError:
-    close = difflib.get_close_matches(_spelling(name), known, n=1, cutoff=0.8)
-    guess = f"Did you mean {close[0]}? " if close else ""
-    choices = f"Choose one of {', '.join(known)}{alternative}."
+    guess = did_you_mean(_spelling(name), known, cutoff=0.8)
+    choices = f"Choose a board from `tinykiln boards`, such as virtual-m4{alternative}."
     return InputError(f"There is no board named {name!r}.", guess + choices)
 
 

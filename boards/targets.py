@@ -86,7 +86,7 @@ def _register(pack: Path, name: str) -> None:
         raise InputError(f"Cannot read the pack {pack}: {cause}.", PACK_REMEDY) from None
     if name not in devices:
         close = difflib.get_close_matches(name, devices, n=8, cutoff=0)
-        remedy = f"Its closest are {', '.join(close)}." if close else PACK_REMEDY
+        remedy = f"The closest names are {', '.join(close)}." if close else PACK_REMEDY
         raise InputError(f"The pack {pack} has no chip named {name!r}.", remedy)
 
 

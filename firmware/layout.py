@@ -113,5 +113,5 @@ def _check_flasher(board: Board) -> None:
         raise InputError(
             f"Some weights lie in another bank of flash, and the flasher of {board.name} takes a .bin file, "
             "which holds only one.",
-            "Have it take the .hex or the .elf file.",
+            "Change the flasher in the board file to use the .hex or the .elf file.",
         )

@@ -35,12 +35,13 @@ class Advice:
 def _cause(layer: LayerError) -> str:
     if layer.channel_spread > 10:
         return (
-            f"one channel is {layer.channel_spread:,.0f} times as wide as most, which leaves those few steps"
+            f"one channel's range is {layer.channel_spread:,.0f} times the median, so the others lose "
+            "resolution"
         )
     if layer.clipped > 0.01:
         return f"{layer.clipped:.0%} of its values are clipped"
     if layer.snr_db < 25:
-        return "most of its values are small beside its range"
+        return "most of its values are small compared with its range"
     return "the outputs are sensitive to its rounding"
 
 

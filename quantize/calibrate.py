@@ -106,7 +106,7 @@ def check_quantizable(graph: Graph) -> None:
         if any(x.is_constant and is_unfit(x.value).any() for x in node.inputs):
             raise InputError(
                 f"Layer {node.name!r} has weights that are NaN or infinite, so it cannot be quantized.",
-                "Training may have diverged. Export the model again from a sound checkpoint.",
+                "Training may have diverged. Export the model again from a checkpoint with finite weights.",
             )
 
 

@@ -29,7 +29,7 @@ def check_comparable(reference: Graph, quantized: Graph) -> None:
             shapes = f"{[list(shape) for shape in ours]} and {[list(shape) for shape in theirs]}"
             raise InputError(
                 f"The two models' {side} have different shapes: {shapes}.",
-                "Compare a model with the float one that it came from.",
+                "Give --compare a model that was quantized from MODEL.",
             )
 
 

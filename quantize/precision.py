@@ -30,7 +30,7 @@ def find_layer(graph: Graph, name: str) -> Node:
         if found:
             listed = ", ".join(repr(node.name) for node in found[:5])
             raise InputError(
-                f"{name!r} fits {len(found)} layers, such as {listed}.", "Give more of the name."
+                f"{name!r} matches {len(found)} layers, such as {listed}.", "Give more of the name."
             )
     close = difflib.get_close_matches(name, [x.name for x in tensors], 3, cutoff=0.3)
     hint = f"The closest are {', '.join(map(repr, close))}. " if close else ""

@@ -125,7 +125,7 @@ def screen(graph: Graph, samples: Samples, count: int, labels: Array | None = No
     if inputs and not varies and (is_flat or count > 1):
         what = f"every value is {first[0].flat[0]:g}" if is_flat else f"all {count:,} samples are the same"
         raise InputError(
-            f"The calibration data is constant: {what}, so it shows no ranges.",
+            f"The calibration data is constant: {what}, so no ranges can be measured.",
             "Give --calibration a few hundred real inputs, and check how they were saved and scaled.",
         )
     outliers: dict[int, float] = {}

@@ -99,18 +99,18 @@ def _outgrows_flash_bank(library: Library, options: BuildOptions) -> bool:
 
 def _check_banks(library: Library, options: BuildOptions, remedy: str) -> None:
     if overflow(sizes := [*library.arenas.values()], options.memory):
-        apart = " A buffer cannot lie across two banks." * (len(sizes) > 1)
+        apart = " A buffer cannot be split across two banks." * (len(sizes) > 1)
         raise BudgetError(
-            f"The model does not fit the banks {listed(options.memory)}. The nearest plan needs "
-            f"{' and '.join(f'{size:,}' for size in sizes)} bytes. "
-            f"The peak is at {library.peak_layer}.{apart}",
+            f"The model does not fit the banks {listed(options.memory)}. The closest plan needs "
+            f"{' and '.join(f'{size:,}' for size in sizes)} bytes. The peak is at "
+            f"{library.peak_layer}.{apart}",
             remedy,
         )
     if _outgrows_flash_bank(library, options):
         raise BudgetError(
-            f"The model does not fit the banks {listed(options.flash_memory)}. The code and the weights that "
-            f"no other bank can take need {library.flash - library.external_flash:,} bytes of the first. "
-            "A layer's weights cannot lie across two banks.",
+            f"The model does not fit the banks {listed(options.flash_memory)}. The code and the weights "
+            f"that no other bank can take need {library.flash - library.external_flash:,} bytes of the "
+            "first. A layer's weights cannot be split across two banks.",
             remedy,
         )
 

@@ -24,7 +24,8 @@ def _feature_maps(tensors: Sequence[Output], side: str) -> list[Output]:
         return maps
     types = ", ".join(str(tensor.type) for tensor in tensors)
     raise InputError(
-        f"A layout needs 3 or 4 axes, and no {side} has them: {types}.", f"Leave out --{side}-layout."
+        f"--{side}-layout applies only to tensors of 3 or 4 axes, and the model's {side}s are {types}.",
+        f"Leave out --{side}-layout.",
     )
 
 
@@ -38,7 +39,8 @@ def _layout(tensor: Output, name: EdgeLayout) -> FeatureLayout:
         )
     if channels != 3:
         message = (
-            f"NHCWB16 needs 4 axes, channels last; {tensor.name!r} has {len(shape)}, channels at {channels}."
+            f"NHCWB16 needs 4 axes with the channels last, but {tensor.name!r} has {len(shape)} axes with "
+            f"the channels on axis {channels}."
         )
         raise InputError(message, "Choose bhwc or bchw.")
     return FeatureLayout.nhcwb16(shape[0], shape[3], shape[1], shape[2])

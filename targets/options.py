@@ -65,7 +65,7 @@ class BuildOptions:
         if self.cpu == PORTABLE and (flag := next((flag for flag in flags if flags[flag]), None)):
             raise InputError(f"{flag} is for a Cortex-M, and not for portable C.", f"Leave out {flag}.")
         if self.float_abi in ("softfp", "hard") and not self.cpu.fpu:
-            raise InputError(f"{self.cpu.name} has no FPU.", f"Leave out the float ABI {self.float_abi}.")
+            raise InputError(f"{self.cpu.name} has no FPU.", f"Leave out --float-abi {self.float_abi}.")
 
     @property
     def core(self) -> Core:

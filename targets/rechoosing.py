@@ -60,7 +60,7 @@ class Rechooser:
             at in starts or self._program.may_join(at) for at in range(len(chosen))
         ):
             raise InputError(
-                "The --kernels file was tuned for other layers than these flags give.", _AS_TUNED
+                "The --kernels file does not match the layers that these flags produce.", _AS_TUNED
             )
         kernels = [self._kernel(index, each) for index, each in enumerate(chosen)]
         return planner_for(self._with([Choice(x, x) for x in kernels]), self._options.memory).cut_at(starts)
@@ -78,8 +78,8 @@ class Rechooser:
             if signature(kernel) == chosen.kernel:
                 return replace(kernel, cycles=chosen.cycles / max(1, self._program.layers[index].repeats))
         raise InputError(
-            f"The --kernels file gives layer {chosen.layer!r} a kernel, {chosen.kernel.name!r}, "
-            "that it does not have with these flags.",
+            f"The --kernels file chooses the kernel {chosen.kernel.name!r} for layer {chosen.layer!r}, but "
+            "that kernel is not available with these flags.",
             _AS_TUNED,
         )
 

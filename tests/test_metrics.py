@@ -123,6 +123,6 @@ def test_labels_that_suit_no_task_are_noted(tmp_path):
     path, data = saved(tmp_path, graph, lambda outputs: int(outputs[0].max() > 1))
     result = tinykiln.deploy(path, data=data, samples=4)
     assert (result.passed, result.accuracy, result.metrics) == (True, None, {})
-    assert "no output names a class" in result.note
+    assert "no output looks like class scores" in result.note
     with pytest.raises(InputError, match="a model with classes"):
         tinykiln.deploy(path, data=data, min_accuracy=0.5)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 from tinykiln.timing.pipelines import PIPELINES, PipelineTable
 
 BANK_NAME = "[a-z][a-z0-9_]{0,23}"
@@ -111,4 +111,7 @@ def find_core(name: str) -> Core:
     spelled = name.strip().lower().replace("_", "-").replace("+", "plus")
     if core := CPUS.get(spelled) or CORES.get(f"cortex-{spelled}"):
         return core
-    raise InputError(f"There is no CPU named {name!r}.", f"Choose one of: {', '.join(CPUS)}.")
+    raise InputError(
+        f"There is no CPU named {name!r}.",
+        f"{did_you_mean(spelled, CPUS, cutoff=0.8)}Choose one of: {', '.join(CPUS)}.",
+    )

@@ -1,5 +1,7 @@
 """The faults that are not bugs. Each says what is wrong and what to do about it."""
 
+import difflib
+from collections.abc import Collection, Iterable
 from typing import ClassVar
 
 
@@ -45,3 +47,14 @@ class BoardError(KilnError):
     """The board, its emulator or the link to it failed."""
 
     exit_status = 3
+
+
+def a_few(names: Collection[str], most: int = 8) -> str:
+    """A list that is short enough for a message."""
+    return ", ".join(list(names)[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def did_you_mean(typed: object, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The start of a remedy, which is empty if no name is close."""
+    close = difflib.get_close_matches(str(typed)[:100].strip().lower(), list(known), 1, cutoff)
+    return f"Did you mean {close[0]}? " if close else ""

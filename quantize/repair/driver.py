@@ -38,7 +38,7 @@ _FREE_EDGES = "Leave out --io, or give --io float."
 _STAY_FLOAT = "Calibrate on other samples, or deploy the float model without --calibration."
 _FREE_LAYERS = "Leave out --activations int8."
 _FREE_WEIGHTS = "Leave out --weights int4."
-_IF_LOGITS = " If it chooses among classes, give labels or --accuracy-output, and it stays int8."
+_IF_LOGITS = " If it is a class score, give labels or --accuracy-output to keep it int8."
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Repaired:
 
 def shortfall(part: str, share: float, floor: float) -> str:
     return (
-        f"The quantized model has lost its meaning: its fidelity is {math.floor(100 * share)}% in "
-        f"{part}, and the least allowed is {100 * floor:.4g}%."
+        "The quantized model differs too much from the float model: its fidelity is "
+        f"{math.floor(100 * share)}% in {part}, and the least allowed is {100 * floor:.4g}%."
     )
 
 
@@ -184,7 +184,7 @@ class _Attempt:
         advice = _IF_LOGITS * (measure.may_be_logit and self.hints.logit is None)
         self._measures[measure.output] = (
             f"{name} {what}, so it is ",
-            f"{room}: values far past the calibrated ones survive.{advice}",
+            f"{room}. This keeps values far past the calibrated range from saturating.{advice}",
         )
 
     def _place_boxes(self) -> None:
@@ -199,8 +199,9 @@ class _Attempt:
             return
         self._widening |= Widening(float32=layers, outputs=frozenset(outputs))
         self.repairs.append(
-            f"Boxes go on their grid in float32, as in int8 the grid would take most of the steps. That "
-            f"holds for {_layers(layers)}, and output {' and '.join(repr(output_name(x)) for x in outputs)}."
+            "Box coordinates are computed in float32, because in int8 the grid offsets would use up most "
+            f"of the resolution. This applies to {_layers(layers)}, and to output "
+            f"{' and '.join(repr(output_name(x)) for x in outputs)}."
         )
 
     def _part_output(self, position: int) -> None:
@@ -214,7 +215,9 @@ class _Attempt:
         worst = min(parts, key=parts.__getitem__, default=None)
         if worst is None or parts[worst] >= _LEAST_STEPS:
             return
-        steps = f"{parts[worst]:.0f} steps" if parts[worst] >= 2 else "hardly one step"
+        steps = (
+            f"{parts[worst]:.0f} quantization steps" if parts[worst] >= 2 else "barely one quantization step"
+        )
         cause = f"with one {self.settings.activations} scale, {worst.name} gets {steps}"
         if self.settings.fixed_edges:
             self.obstacles[f"{cause[0].upper()}{cause[1:]}."] = _FREE_EDGES
@@ -238,7 +241,7 @@ class _Attempt:
         if self.settings.fixed_activations:
             self.obstacles["Some layers need more than 8 bits."] = _FREE_LAYERS
             return
-        on_step("Widening the layers at fault")
+        on_step("Widening the layers with the most error")
         cached = self.calibration.cached.in_units(self._units())
         more = widen_layers(cached, self._sketch, self.fidelity, aim, fixed_edges=self.settings.fixed_edges)
         if self.fidelity(more) >= max(self.fidelity(), self.settings.min_fidelity):
@@ -276,7 +279,7 @@ class _Attempt:
     def result(self) -> Repaired:
         floor, part = self.settings.min_fidelity, weakest(list(self._parts()))
         if part.share < floor:
-            causes = self.obstacles or {"No wider type in its layers makes up for it.": _STAY_FLOAT}
+            causes = self.obstacles or {"Giving its layers wider types does not help enough.": _STAY_FLOAT}
             self._failures.append(
                 " ".join([shortfall(part.name, part.share, floor), *causes, last_resort(causes.values())])
             )

@@ -174,4 +174,6 @@ def _unchanged(path: Path, expected: str) -> bytes:
     with reading(path):
         if data := as_written(path.read_bytes(), expected):
             return data
-        raise InputError("the file has changed since it was exported, by its manifest's SHA-256", _AGAIN)
+        raise InputError(
+            "the file has changed since it was exported (its SHA-256 differs from the manifest's)", _AGAIN
+        )

@@ -155,7 +155,7 @@ def test_a_damaged_pack_is_named(make_pack, tmp_path):
         (tmp_path / "bad.pack").write_bytes(data)
         with pytest.raises(InputError, match=r"bad\.pack"):
             find_chip("ac-100", pack=tmp_path / "bad.pack")
-    with pytest.raises(InputError, match="closest are ac_100"):
+    with pytest.raises(InputError, match="closest names are ac_100"):
         find_chip("ac-200", pack=make_pack('Dcore="Cortex-M4"'))
 
 

@@ -55,7 +55,7 @@ def test_an_emulator_can_differ_from_what_the_compiler_is_told(extended):
         ("flash.timing.width = 128", "flash.timing.width"),
         ("flash.timing.wait_states = -1", "flash.timing.wait_states"),
         ("flash.timing = { wait_states = 1, up_to_mhz = [30] }", "not both"),
-        ("flash.timing.up_to_mhz = [60, 30]", "must rise"),
+        ("flash.timing.up_to_mhz = [60, 30]", "must be in rising order"),
         ("emulator.timing.cache = 1", "'emulator.timing.cache' is unknown"),
         ("ram.timing.wait_states = 1", "'ram.timing' is unknown"),
     ],

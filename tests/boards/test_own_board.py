@@ -55,7 +55,7 @@ def test_a_file_beside_a_built_in_driver_is_linked(desk):
         ("fpga/board.toml", ', file = "uart.c"', "", "needs the key file"),
         ("sensor/board.toml", "TX_PIN = 9, ", "", "driver.defines needs TX_PIN"),
         ("sensor/board.toml", "TX_PIN = 9", "TX_PIN = 32", "nrf51: TX_PIN or RX_PIN is not a pin"),
-        ("sensor/board.toml", "TX_PIN", "TXD_PIN", "no macro TXD_PIN"),
+        ("sensor/board.toml", "TX_PIN", "TXD_PIN", "does not use the macro TXD_PIN"),
         ("sensor/board.toml", "usb =", "clock_hz = 32_000_000\nusb =", "runs at a clock_hz of 16000000"),
     ],
 )

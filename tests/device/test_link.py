@@ -30,5 +30,5 @@ def test_the_agent_keeps_to_the_arena():
 
 def test_another_protocol_version_is_named(monkeypatch):
     monkeypatch.setattr(frames, "VERSION", 2)
-    with fresh_board() as agent, pytest.raises(BoardError, match="speaks protocol 1"):
+    with fresh_board() as agent, pytest.raises(BoardError, match="uses protocol version 1"):
         agent.identify()

@@ -145,7 +145,7 @@ def test_another_image_is_found_wherever_it_has_its_rings(monkeypatch):
 def test_a_board_file_can_choose_the_link(monkeypatch, tmp_path):
     behind_probes(monkeypatch, Nrf52840())
     (file := tmp_path / "mine.toml").write_text('format = 1\nextends = "nrf52833"\nclock_hz = 64_000_000')
-    with pytest.raises(BoardError, match="not that of mine"):
+    with pytest.raises(BoardError, match="does not match mine"):
         tinykiln.deploy(MODEL, board=file)
     with pytest.raises(InputError, match="--port cannot apply"):
         tinykiln.deploy(MODEL, board=file, port="COM3")

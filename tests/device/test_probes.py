@@ -53,7 +53,9 @@ def test_the_image_lands_and_starts_and_the_rest_of_flash_stays(monkeypatch, cap
 @pytest.mark.parametrize("offset", [0, 4098])
 def test_a_corrupted_word_is_caught(monkeypatch, kind, offset):
     chip = kind(worn_address=kind.origin + offset)
-    with pytest.raises(BoardError, match=f"did not take the image: {kind.origin + offset:#010x}"):
+    with pytest.raises(
+        BoardError, match=f"does not match the image after writing: {kind.origin + offset:#010x}"
+    ):
         program(monkeypatch, chip, noise_image(chip.origin, 4099))
 
 
@@ -82,14 +84,14 @@ BOARDS = [*CHIPS, "microbit", "nucleo-f411re"]
 @pytest.mark.parametrize(("board", "plugged_in"), [(a, b) for a in BOARDS for b in CHIPS if a != b])
 def test_another_board_s_chip_is_named_and_left_alone(monkeypatch, board, plugged_in, unlock):
     chip, image = CHIPS[plugged_in](), noise_image(find_board(board).flash.origin, 100)
-    with pytest.raises(BoardError, match=f"(?i)not that of {board}: it is an {chip.target[:8]}"):
+    with pytest.raises(BoardError, match=f"(?i)does not match {board}: it is an {chip.target[:8]}"):
         program(monkeypatch, chip, image, board=board, unlock=unlock)
     assert (chip.erased, set(chip.flash), chip.halted) == ([], {0xA5}, False)
 
 
 def test_a_locked_chip_is_not_unlocked_if_its_probe_is_another_board_s(monkeypatch):
     chip, settings = Nrf52840(locked=True), {"board": "nrf52840-dk", "unlock": True}
-    with pytest.raises(BoardError, match="micro:bit v2, which is no nrf52840-dk"):
+    with pytest.raises(BoardError, match="micro:bit v2, not to a nrf52840-dk"):
         program(monkeypatch, chip, noise_image(0, 100), board_id="9904", **settings)
     assert not chip.erased
     program(monkeypatch, chip, noise_image(0, 100), board_id="1102", **settings)

@@ -125,7 +125,7 @@ def test_a_file_for_something_else_is_refused(tuned, monkeypatch):
         (other, {}, "another model"),
         (MODEL, {"cpu": "cortex-m7"}, "not for a cortex-m7"),
         (MODEL, {"optimize": "ram"}, "--optimize speed"),
-        (MODEL, {"io": "float"}, "other layers"),
+        (MODEL, {"io": "float"}, "does not match the layers"),
         (MODEL, {"board": "virtual-u55"}, "has an NPU"),
         (MODEL, {"board": "nrf52840-dk", "max_latency": "1s"}, "measured on desk"),
     ]:

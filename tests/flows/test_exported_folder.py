@@ -61,7 +61,7 @@ def test_a_changed_or_missing_file_is_named(exported, tmp_path, file):
         ("--name digits --board virtual-m0", "cortex-m0 of virtual-m0 cannot run it"),
         ("--name digits --optimize ram --io float", "--optimize and --io cannot apply"),
         ("--name digits --calibration x.npz", "--calibration cannot apply"),
-        ("--name digits --baud 9600", "a port with no board"),
+        ("--name digits --baud 9600", "a --port with no --board"),
         ("--name digits --port loop:// --baud 0", "baud rate cannot be 0"),
         ("--name digits --port loop:// --probe 1", "needs a board"),
     ],

@@ -98,7 +98,7 @@ def test_an_accuracy_limit_raises_only_the_layer_that_matters(branches, tmp_path
     result = tinykiln.quantize_model(**keywords, max_accuracy_drop="4%")
     assert (result.passed, narrow(result)) == (True, [True, False, True])
     assert (result.mix.chosen_on, result.mix.data_measurements, result.warnings) == ("calibration", 2, ())
-    assert result.mix.layers[1].reason == "raised to hold the accuracy"
+    assert result.mix.layers[1].reason == "widened to keep the accuracy"
 
 
 def test_a_layer_that_int8_ruins_gets_int16_and_the_edges_stay(tmp_path, capfd):
@@ -111,7 +111,7 @@ def test_a_layer_that_int8_ruins_gets_int16_and_the_edges_stay(tmp_path, capfd):
     command += ["--max-accuracy-drop", "5%", "--min-fidelity", "0"]
     assert main(list(map(str, command))) == 0
     out = capfd.readouterr().out
-    assert re.search(r"offset .* int16 .*raised to hold the accuracy", out)
+    assert re.search(r"offset .* int16 .*widened to keep the accuracy", out)
     assert "after the first model missed the limit on --data" in out
     graph = load_model(saved)
     assert [x.element_type for x in (*graph.inputs, *graph.outputs)] == ["int8", "int8"]

@@ -59,7 +59,7 @@ def test_a_board_brings_its_settings_and_flags_override_them():
     [
         (["--npu", "ethos-u85-64"], "There is no NPU named"),
         (["--board", "virtual-m4", "--npu", "ethos-u55-128"], "virtual-m4 has no NPU"),
-        (["--memory-mode", "Sram_Only"], "--memory-mode is for an NPU"),
+        (["--memory-mode", "Sram_Only"], "--memory-mode has no effect without an NPU"),
         (["--board", "virtual-u55", "--npu-driver", "theirs"], "--npu-driver cannot be"),
         (["--board", "virtual-u55", "--max-latency", "1s"], "does not time the NPU"),
     ],
@@ -118,7 +118,7 @@ def test_libraries_share_the_last_driver_written(folder, tmp_path):
     other = replace(library, name="wake", npu=replace(library.npu, driver="arm"))
     export = plan_export(out, other, MODEL, recorded({"vela_config": tmp_path / "chip.ini"}), {})
     export.write({})
-    assert export.notes == ("tinykiln_npu.c is now this library's driver, for model too",)
+    assert export.notes == ("the driver tinykiln_npu.c was replaced, which also affects model",)
     assert b"ethosu_driver.h" in (out / "tinykiln_npu.c").read_bytes()
     assert json.loads((out / "wake.json").read_text())["options"] == {"vela_config": "chip.ini"}
 

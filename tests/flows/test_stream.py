@@ -212,8 +212,8 @@ def test_frames_with_time_last_wait_for_a_head_beside_an_input_that_is_not_strea
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"stream": None, "pulse": 2}, "--pulse is for streaming"),
-        ({"stream": None, "stream_edges": "window"}, "--stream-edges is for streaming"),
+        ({"stream": None, "pulse": 2}, "--pulse has no effect without --stream"),
+        ({"stream": None, "stream_edges": "window"}, "--stream-edges has no effect without --stream"),
         ({"stream_edges": "padded"}, "--stream-edges cannot be 'padded'"),
         ({"stream": "time"}, "--stream cannot be 'time'"),
         ({"pulse": 1.5}, "--pulse cannot be 1.5"),

@@ -184,7 +184,7 @@ def test_categories_are_matched_by_name_and_others_are_left_out(tmp_path):
         ("0 35 35 50 30", "0.txt: line 1 has '35', which is not from 0 to 1"),
         ("0 .5 .5 .1 .1\ncat .5 .5 .1 .1", "line 2 is not a class and a box"),
         ("0 .5 .5 .1", "line 1 is not a class and a box"),
-        ("3 .5 .5 .1 .1", "has the class 3, and the model's 3 count from 0"),
+        ("3 .5 .5 .1 .1", "has the class 3, but the model has 3 classes"),
     ],
 )
 def test_bad_yolo_labels_are_named(tmp_path, text, message):

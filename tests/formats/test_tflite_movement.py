@@ -130,7 +130,7 @@ def test_means(axes, keep):
 @pytest.mark.parametrize(
     ("name", "operands", "cause"),
     [
-        ("TRANSPOSE", [[0, 0]], "no order of the axes"),
+        ("TRANSPOSE", [[0, 0]], "not a permutation of the axes"),
         ("TRANSPOSE", [[0, 2]], "no axis 2"),
         ("PAD", [[[0, -1], [0, 0]]], "negative"),
         ("PAD", [[[0, 2**30], [0, 0]]], "limit"),

@@ -162,7 +162,7 @@ def test_the_example_prints_its_boxes_under_qemu(tmp_path):
         EXAMPLE / "blocks.onnx", calibration=EXAMPLE / "calibration.npz", data=data, output=folder, **flags
     )
     assert (result.verdict, result.metrics["map50"], result.metrics["f1"]) == ("pass", 1, 1)
-    assert "on their grid" in result.quantization.repairs[0]
+    assert "coordinates are computed in float32" in result.quantization.repairs[0]
     assert result.quantization.float_metrics["map50_95"] - result.metrics["map50_95"] < 0.02
     manual = (EXAMPLE / "README.md").read_text().replace("\\\n", "")
     for line in re.findall(r"^    ((?:arm|qemu)-.*)", manual, re.MULTILINE):

@@ -103,10 +103,10 @@ def test_thresholds_are_read_as_people_give_them(three_scores, threshold, wanted
         ({"threshold": 0.5, "refractory": "700"}, "--refractory cannot be"),
         ({"threshold": 0.5, "refractory": "1s"}, "is a time, but the calls are not"),
         ({"threshold": 0.5, "smoothing": 5000}, "the limit is 1,024"),
-        ({"threshold": 0.5, "decision": "none"}, "leaves no rule"),
+        ({"threshold": 0.5, "decision": "none"}, "turns detection off"),
         ({"decision": "missing.json"}, "missing.json"),
-        ({"frontend_hop": 3}, "--frontend-hop is for a front end"),
-        ({"frontend": "mlperf-kws", "std": 2}, "it takes them raw"),
+        ({"frontend_hop": 3}, "--frontend-hop has no effect without --frontend"),
+        ({"frontend": "mlperf-kws", "std": 2}, "takes raw samples"),
         ({"frontend": "mlperf-kws"}, "does not fit the model"),
     ],
 )

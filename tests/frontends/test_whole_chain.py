@@ -136,7 +136,7 @@ def test_a_fault_in_pulsing_shows_through_a_chain(tmp_path, monkeypatch):
     monkeypatch.setattr(model_module, "pulsed", lambda *given: replace(right(*given), graph=wrong.graph))
     result = tinykiln.deploy(network("Abs"), frontend=stage_file(tmp_path, FRAMES), stream=2, board="host")
     assert (result.verdict, result.mismatches, result.source_check) == ("fail", 0, "match")
-    assert "without its chain" in result.failures[0]
+    assert "without its front end" in result.failures[0]
 
 
 @pytest.mark.parametrize("has_front_end", [False, True])

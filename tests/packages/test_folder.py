@@ -128,7 +128,7 @@ def test_edits_are_kept_and_packages_renewed(folder):
 
 def test_another_programs_json_is_not_replaced(tmp_path):
     (tmp_path / "kws.json").write_text("{}")
-    with pytest.raises(InputError, match=r"kws\.json is not tinykiln's"):
+    with pytest.raises(InputError, match=r"kws\.json, which tinykiln did not write"):
         compile_to(tmp_path)
     assert contents(tmp_path) == {"kws.json": b"{}"}
 

@@ -153,7 +153,7 @@ def test_another_tools_layers_are_matched_without_their_names():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("nothing", "No layer is named"), ("layer0", r"fits \d layers")]
+    ("name", "message"), [("nothing", "No layer is named"), ("layer0", r"matches \d layers")]
 )
 def test_a_name_must_fit_one_layer(name, message):
     rng = np.random.default_rng(0)

@@ -132,7 +132,7 @@ def test_anomalies_keep_their_scores(tmp_path, head, size, as_tflite):
     anomalies = case.x[:20] + size * noise(20, 16, seed=4)
     np.savez(tmp_path / "data.npz", x=anomalies)
     result = case.quantize(data=tmp_path / "data.npz")
-    assert (result.failures, "survive" in result.repairs[0]) == ((), True)
+    assert (result.failures, "from saturating" in result.repairs[0]) == ((), True)
     wanted, got = (each.reshape(20, -1).sum(axis=1) for each in case.run(anomalies))
     np.testing.assert_allclose(got, wanted, 0.1, 0.002)
 

@@ -47,7 +47,7 @@ def _run(program: typer.Typer, name: str, arguments: Sequence[str] | None) -> in
         return _fail(error, invocation.as_json)
     except OSError as error:  # The machine's trouble, which must not read as a failed verdict.
         place = f"{error.filename}: " if error.filename else ""
-        remedy = "Check the free space and the permissions, in the temporary folder too, which TMPDIR names."
+        remedy = "Check the free space and the permissions, both there and in the temporary folder (TMPDIR)."
         return _fail(InputError(f"{place}{error.strerror or error}.", remedy), invocation.as_json)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)

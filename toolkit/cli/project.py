@@ -210,7 +210,7 @@ def _refuse_what_needs_asking(path: Path, taken: Values, model: str, may_flash: 
     if taken.get("overwrite_bootloader"):
         raise refuse("overwrite_bootloader", "only a debug probe can put a boot loader back")
     if "cache_dir" in taken:
-        raise refuse("cache_dir", "the code in a cache is trusted")
+        raise refuse("cache_dir", "tinykiln runs the code in a cache without checking it")
     if taken.get("port", "").strip().lower().startswith("spy:"):
         raise refuse("port", "a spy:// port can overwrite any file")
     if "board" in taken and os.path.isdir(model) and find_board(taken["board"]).is_host:  # noqa: PTH112

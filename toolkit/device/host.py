@@ -27,9 +27,7 @@ from tinykiln.firmware import Image
 from tinykiln.firmware.host import loadable
 
 T = TypeVar("T")
-REMEDY = (
-    "Unless the machine ran out of memory, that is a fault in tinykiln. Please report it, with the model."
-)
+REMEDY = "Unless the machine ran out of memory, this is a bug in tinykiln. Please report it, with the model."
 _MOST_MILLISECONDS = 2**32 - 1
 
 

@@ -21,8 +21,8 @@ FLASH_IT = (
     "Flash it with `tinykiln deploy`. If that was just done, check --chip, the boot pins and any watchdog."
 )
 SERVE_IT = (
-    "Check that the firmware opens the rings of `tinykiln compile --agent` and serves them. "
-    "If they lie outside the chip's usual RAM, give their address: rtt://CHIP/0xADDRESS."
+    "Check that the firmware opens the RTT buffers of `tinykiln compile --agent` and runs the agent on "
+    "them. If they lie outside the chip's usual RAM, give their address: rtt://CHIP/0xADDRESS."
 )
 
 

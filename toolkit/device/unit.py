@@ -35,7 +35,7 @@ class BoardUnit:
             object.__setattr__(self, "board", self.board.model_copy(update={"emulator": None}))
         if self.board.is_host and (self.port or self.probe or self.unlock or self.overwrite_bootloader):
             raise InputError(
-                f"{self.board.name} is a process of this computer, so it has no port and is not flashed.",
+                f"{self.board.name} runs on this computer, so it has no port and is not flashed.",
                 "Name a real board with --board, or leave out --port and the flags for flashing.",
             )
         if self.board.link == "probe" and self.port:
@@ -45,7 +45,7 @@ class BoardUnit:
             )
         if self.board.emulator and (self.probe or self.unlock):
             raise InputError(
-                f"{self.board.name} is emulated, so it has no probe and no lock.",
+                f"{self.board.name} is emulated, so it has no debug probe and cannot be locked.",
                 "Name a real board with --board, or leave out --probe and --unlock.",
             )
 

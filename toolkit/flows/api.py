@@ -106,11 +106,17 @@ def compile_model(
     spec, wanted = spec_for_flags(request.options), request.options.export
     if spec.options.cpu == PORTABLE and (wanted.firmware or wanted.agent):
         flag = "--firmware" if wanted.firmware else "--agent"
-        raise InputError(f"{flag} is for a Cortex-M, not the portable code.", "Name one, or leave it out.")
+        raise InputError(
+            f"{flag} needs a Cortex-M, and the target is portable C.",
+            f"Choose a Cortex-M with --board or --cpu, or leave out {flag}.",
+        )
     if wanted.firmware and spec.board is None:
         raise InputError("--firmware needs a board, not just a CPU.", "For example: --board nrf52840-dk")
     if wanted.profile and not wanted.agent:
-        raise InputError("--profile times the layers through the agent.", "Add --agent, or leave it out.")
+        raise InputError(
+            "--profile needs --agent, which reports the layers' times.",
+            "Add --agent, or leave out --profile.",
+        )
     loaded, data = load(request, spec)
     check_estimable(latency := request.options.limits.max_latency, spec, loaded.to_compile)
     loaded = quantize(request, loaded, data, spec)
@@ -241,7 +247,8 @@ def _counted_library(options: Options) -> BuildSpec | None:
     named = [f"--{name}" for name in ("cpu", "board") if name in options.given]
     if named and options.build.max_flash is None:
         raise InputError(
-            f"{named[0]} only says what --max-flash counts.", "Add --max-flash, or leave it out."
+            f"{named[0]} has no effect on quantizing without --max-flash.",
+            f"Add --max-flash, or leave out {named[0]}.",
         )
     return spec_for_flags(options) if named else None
 
@@ -252,7 +259,7 @@ def _check_quantize_options(options: Options, model: Path) -> None:
         own = (("-o", output), ("--io", options.build.io), ("--max-flash", options.build.max_flash))
         if idle := [flag for flag, value in own if value] + options.flags_that_need("calibration"):
             raise InputError(
-                f"--compare quantizes nothing, so {idle[0]} has no use.", "Leave one of them out."
+                f"--compare quantizes nothing, so {idle[0]} has no effect.", "Leave one of them out."
             )
     elif calibration is None:
         raise InputError("Quantizing needs samples.", "Give --calibration a few hundred typical inputs.")
@@ -264,4 +271,4 @@ def _check_quantize_options(options: Options, model: Path) -> None:
             if source and output.samefile(source):
                 raise InputError(f"-o {output} would overwrite the {role}.", f"Give another name. {remedy}")
     if output.suffix.lower() != ".tflite":
-        raise InputError(f"The output {output} is not named as a .tflite file.", remedy)
+        raise InputError(f"The output {output} must end in .tflite.", remedy)

@@ -199,5 +199,5 @@ def _ready_flasher(request: Request, unit: BoardUnit) -> None:
     if not (unit.starts_emulator or await_flasher(unit, request.announce)):
         raise BoardError(
             f"--autotune flashes several images, and the boot loader of {unit.board.name} did not come back.",
-            f"Start it again each time that you are asked to, flash through a debug probe, {_WITHOUT}",
+            f"Restart the boot loader whenever you are asked to, flash through a debug probe, {_WITHOUT}",
         )

@@ -42,18 +42,26 @@ def with_board_facts(options: BuildOptions, board: Board | None) -> BuildOptions
     memory = known(options.memory, "--memory", "arenas")
     flash_memory = known(options.flash_memory, "--flash-memory", "weights")
     if options.npu and memory and not any(bank.dma for bank in memory):
-        raise InputError("The NPU can reach no bank of --memory.", "Add one that it reaches, such as ram.")
+        raise InputError(
+            "The NPU cannot reach any of the banks in --memory.", "Add one that it reaches, such as ram."
+        )
     if board and any(bank.name in board.banks for bank in flash_memory[:1]):
-        raise InputError("The first bank of --flash-memory holds the code.", "Name flash first.")
+        raise InputError(
+            "The first bank of --flash-memory holds the code, so it must be the board's main flash.",
+            "Put --flash-memory flash before the other banks.",
+        )
     return replace(options, memory=memory, flash_memory=flash_memory, code_memory=code)
 
 
 def _as_on(board: Board, bank: Bank, flag: str, contents: str) -> Bank:
     if (own := (able := banks_for(board, contents)).get(bank.name)) is None:
-        message = f"The bank {bank.name} of {board.name} cannot hold {contents}, which {flag} is for."
+        message = f"The bank {bank.name} of {board.name} cannot hold {contents}, so {flag} cannot use it."
         raise InputError(message, f"Choose among: {', '.join(able)}.")
     if bank.size > own.size:
-        message = f"{flag} gives {bank.name} {bank.size:,} bytes, and on {board.name} it has {own.size:,}."
+        message = (
+            f"{flag} asks for {bank.size:,} bytes of {bank.name}, but on {board.name} that bank has "
+            f"only {own.size:,}."
+        )
         raise InputError(message, f"Give {flag} {bank.name} with no size, to use all of it.")
     return _bank(board, bank.name, own, bank.size or own.size - _VENEERS * (contents == "code"))
 

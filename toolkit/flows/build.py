@@ -153,8 +153,10 @@ def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_repl
     library = build_library(graph, options)
     if library.frame >= board.ram.size:
         raise BudgetError(
-            f"A frame takes {library.frame:,} bytes, and {board.name} has {board.ram.size:,} of RAM.",
-            f"Use a smaller frame or a larger board. If it lies in other memory, give --cpu {board.cpu}.",
+            f"A camera frame takes {library.frame:,} bytes, and {board.name} has {board.ram.size:,} bytes "
+            "of RAM.",
+            "Use a smaller frame or a larger board. If the frame is in external memory, compile with --cpu "
+            f"{board.cpu}.",
         )
     image, replanned = link_image(library, board, library.traced), False
     on_banks = ""
@@ -180,7 +182,7 @@ def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_repl
         try:
             library = build_library(graph, options)
         except BudgetError as error:
-            frame = f", and the frame {library.frame:,} of RAM" if library.frame else ""
+            frame = f", and the camera frame takes {library.frame:,} bytes of RAM" if library.frame else ""
             raise BudgetError(
                 f"The model does not fit {board.name}: the board has {board.ram.size:,} bytes of RAM and "
                 f"{board.flash.size:,} of flash, of which the agent takes {agent_ram - library.frame:,} and "
@@ -190,5 +192,7 @@ def _build_for_board(graph: Graph, options: BuildOptions, board: Board, may_repl
             ) from None
         image, replanned = link_image(library, board, library.traced), True
     flags = "--kernels" if options.choices else "--optimize, --max-ram and --max-flash"
-    check_fit(board, library, image, f"Leave out {flags} to plan for the board.")
+    check_fit(
+        board, library, image, f"Leave out {flags} so that the compiler can fit the model to the board."
+    )
     return Build(library, options, image, board, replanned)

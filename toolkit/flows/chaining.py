@@ -24,15 +24,13 @@ def chain_for(options: Options, opened: OpenedModel, target: BuildOptions | None
     """With no `target`, a front end computes in float."""
     asked, front_end, camera = options.chain, None, None
     if asked.frontend is None:
-        options.refuse_idle("frontend", "a front end", "Add --frontend, or leave it out.")
+        options.refuse_idle("frontend", "--frontend", "Add --frontend, or leave it out.")
     elif file := read_camera(asked.frontend):
-        options.refuse_idle(
-            "frontend", "a front end that takes a signal's samples", "Leave it out with a camera."
-        )
+        options.refuse_idle("frontend", "an audio or sensor front end", "Leave it out for a camera.")
         camera = file.fitted(opened.graph.inputs[0], _camera_options(options, opened))
     elif options.samples.mean or options.samples.std:
         raise InputError(
-            "--mean and --std scale samples outside the library, and with a front end it takes them raw.",
+            "--mean and --std cannot be used with this front end, because the library takes raw samples.",
             "Add a normalise stage to the front end instead.",
         )
     else:
@@ -43,7 +41,10 @@ def chain_for(options: Options, opened: OpenedModel, target: BuildOptions | None
     path = Path(asked.decision) if asked.decision and not is_off else None
     rule, flagged = read_wake_word_rule(path) if path else None, _flagged_rule(asked)
     if is_off and flagged:
-        raise InputError("--decision none leaves no rule for the other flags to set.", "Leave one out.")
+        raise InputError(
+            "--decision none turns detection off, so --threshold, --smoothing and --refractory cannot apply.",
+            "Leave out either those flags or --decision none.",
+        )
     if flagged:
         rule = rule.overridden_by(flagged) if rule else flagged
     decoder = decoder_for(options, opened.graph, camera, rule, has_signal=bool(front_end))

@@ -38,11 +38,14 @@ def chosen_chip(
     may_probe: bool = True,
 ) -> Board | None:
     if chip is not None and board is not None:
-        raise InputError("--chip and --board both say where to run.", "Leave one of them out.")
+        raise InputError("--chip and --board cannot be used together.", "Leave one of them out.")
     if chip is not None:
         return probed_chip(chip, cpu, pack, probe) if may_probe else find_chip(chip, cpu, pack)
     if pack and not (board is None and port and is_rtt(port)):
-        raise InputError("--pack is where to find a chip.", "Name that with --chip, or leave out --pack.")
+        raise InputError(
+            "--pack has no effect without --chip.",
+            "Name a chip of the pack with --chip, or leave out --pack.",
+        )
     if cpu is not None:
         raise InputError("--cpu alone does not say where to run.", "Add --chip, or give --board instead.")
     return None

@@ -67,11 +67,17 @@ class Dataset:
             yield f"raw values are scaled with {flags}, as when the model was quantized"
         samples = self.samples if self.is_scored else None
         if samples and (samples.has_boxes or samples.has_masks) and not self.task(self.read_for):
-            yield "the data's boxes or masks are not scored, as the outputs do not suit them; --task says why"
+            yield (
+                "the data's boxes or masks are not scored, as the outputs do not suit them; add --task "
+                "detect or --task segment to see why"
+            )
         elif samples and samples.is_labelled and not self.read_for.decoder and not self.task(self.read_for):
-            yield "there is no accuracy, as no output names a class; --accuracy-output says that one does"
+            yield (
+                "there is no accuracy, as no output looks like class scores; if one is, name it with "
+                "--accuracy-output"
+            )
         if self.samples and self.samples.is_audio and options.intake and options.intake.sample_rate is None:
-            yield "the audio was fed as raw samples at 16,000 Hz; --sample-rate gives another rate"
+            yield "the audio was fed as raw samples at 16,000 Hz; use --sample-rate for another rate"
 
     def with_samples(self, path: Path | None, count: int | None, *, labelled: bool = False) -> "Dataset":
         """Unless `labelled`, a set's labels are not read, and so cannot be refused."""

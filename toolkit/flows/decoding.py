@@ -23,7 +23,7 @@ def decoder_for(
         _refuse(options, "--decode none", "iou", "max_boxes")
         return None
     if has_signal:
-        _refuse(options, "a front end that takes a signal's samples", "decode", "iou", "max_boxes")
+        _refuse(options, "an audio or sensor front end", "decode", "iou", "max_boxes")
         return None
     if asked.decode == ClassMap.kind or (task == "segment" and asked.decode is None):
         found = require_class_map(graph, options.samples.accuracy_output)

@@ -113,7 +113,10 @@ def _state_note(library: Library, sequence: bool) -> str:
     if library.stream:
         return ""
     if sequence and not library.state:
-        return "the model has no state, so --sequence changes nothing; --state IN=OUT gives it some"
+        return (
+            "the model has no state, so --sequence changes nothing; use --state IN=OUT to feed an "
+            "output back to an input"
+        )
     if library.state and not sequence:
         return (
             "the model has state, which was reset before each sample; --sequence runs them as one recording"

@@ -81,9 +81,7 @@ def _tflm() -> Check:
     try:
         return Check("TFLM", "ok", f"tflite-micro {metadata.version('tflite-micro')}")
     except metadata.PackageNotFoundError:
-        remedy = (
-            "Only checking the import of quantized LSTM and SVDF layers needs it: pip install tflite-micro"
-        )
+        remedy = "It is needed only to check quantized LSTM and SVDF layers: pip install tflite-micro"
         return Check("TFLM", "absent", "tflite-micro is not installed", remedy)
 
 

@@ -16,7 +16,7 @@ from tinykiln.flows.results import Timing
 from tinykiln.targets.ethos_u.target import find_npu
 
 RESET_CLOCK = (
-    "cycles are counted at the chip's reset clock, where the flash waits less than at its full speed"
+    "cycles are counted at the chip's reset clock, where the flash has fewer wait states than at full speed"
 )
 
 
@@ -85,7 +85,7 @@ class Dut:
     def refuse_on_host(self, purpose: str) -> None:
         if self.is_host:
             raise InputError(
-                f"{purpose} needs a chip's time, and {self.name} runs the portable code on this computer.",
+                f"{purpose} needs a chip's timing, but {self.name} runs the portable code on this computer.",
                 "Use a real board, or one that models cycles, such as virtual-m4.",
             )
 
@@ -138,8 +138,8 @@ def choose_unit(
         return UserFirmware(port, DEFAULT_BAUD if baud is None else baud, probe, pack)
     if baud is not None:
         raise InputError(
-            "A baud rate is for your own firmware, at a port with no board.",
-            "Leave it out: a board's rate is `baud` in its file.",
+            "--baud applies only to your own firmware, which is a --port with no --board.",
+            "Leave it out. To change a board's rate, set `baud` in its board file.",
         )
     return BoardUnit(
         find_board(DEFAULT_BOARD if board is None else board),
@@ -161,5 +161,6 @@ def open_dut(unit: BoardUnit | UserFirmware) -> Dut:
         return Dut(BoardUnit(find_board(DEFAULT_BOARD), unit.port))
     raise BoardError(
         f"{unit.port} runs tinykiln's own firmware for the board {identity.board!r}.",
-        "Name that board, or its file, with --board. A port alone is for the agent of `compile --agent`.",
+        "Name that board, or its file, with --board. --port alone is for your own firmware, built with "
+        "`compile --agent`.",
     )

@@ -135,10 +135,10 @@ def _parsed(path: Path, found: Any) -> KernelFile:
             f"the file has format {version}, and this release reads {FORMAT}", "Upgrade tinykiln."
         )
     if found.pop("checksum", None) != _checksum(found):
-        raise InputError("the file is damaged or was edited, by its checksum", _AGAIN)
+        raise InputError("the file is damaged or was edited (its checksum is wrong)", _AGAIN)
     contents, release = _Contents.model_validate(found), metadata.version("tinykiln")
     if contents.tinykiln != release:
-        message = f"it names the kernels of tinykiln {contents.tinykiln}, and this is {release}"
+        message = f"it was written by tinykiln {contents.tinykiln}, and this is {release}"
         raise InputError(message, _AGAIN)
     assumptions = [replace(each, pipeline=CORES[each.pipeline].name) for each in contents.assumptions]
     layers = (

@@ -144,7 +144,7 @@ class Model:
 def load_model_file(path: Path, options: Options, target: BuildOptions | None = None) -> Model:
     """A model that is to be quantized gets the types of its inputs and outputs only then."""
     if options.stream.stream is None:
-        options.refuse_idle("stream", "streaming", "Add --stream AXIS, or leave it out.")
+        options.refuse_idle("stream", "--stream", "Add --stream AXIS, or leave it out.")
     opened = open_model(path, **vars(options.model))
     chain = chain_for(options, opened, target)
     graph = with_io_types(opened.graph, None if options.quantizer.calibration else options.build.io)

@@ -53,7 +53,7 @@ def reach_verdict(request: Request, *, may_flash: bool, by_layer: bool) -> Deplo
     request.announce("Reading the model")
     check_outputs_path(request)
     if request.options.data.data is None:
-        request.options.refuse_idle("data", "choosing among --data", "Add --data, or use --samples.")
+        request.options.refuse_idle("data", "--data", "Add --data, or use --samples.")
     dut = choose_dut(request)
     spec = spec_for_dut(request.options, dut)
     model, data = load(request, spec)
@@ -83,7 +83,7 @@ def reach_verdict(request: Request, *, may_flash: bool, by_layer: bool) -> Deplo
         run, source = with_pulsing_checked(request, model, data, whole, run), import_check()
 
     if run.stream and model.stream:
-        request.announce("Measuring the saving")
+        request.announce("Measuring what streaming saves")
         run = replace(run, stream=with_measured_saving(run.stream, model, build, run.instructions))
     if by_layer and run.has_counted and (may_flash or dut.emulator):  # a real board needs another image
         layers = profile_after_run(request, model, build, dut, check, run) or layers
@@ -172,7 +172,9 @@ def with_pulsing_checked(
     if not (model.chain and model.pulsed):
         return run
     alone = run_on_host(request, replace(model, chain=None), data, pulsing_check(model, ran.calls))
-    failures = (f"In the network without its chain: {each}" for each in alone.failures)
+    failures = (
+        f"In the network alone, without its front end and post-processing: {each}" for each in alone.failures
+    )
     return replace(run, stream=alone.stream, stream_failures=(*run.stream_failures, *failures))
 
 

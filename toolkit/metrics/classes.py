@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinykiln import ops
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, a_few
 from tinykiln.graph import Array, Graph, Output
 from tinykiln.ops.intervals import value_ranges
 
@@ -92,8 +92,10 @@ def output_position(graph: Graph, chosen: str) -> int:
     for spellings in (names, list(map(str, range(len(names))))):
         if chosen in spellings:
             return spellings.index(chosen)
-    listed = ", ".join(f"{at} {output_name(x)!r} ({x.type})" for at, x in enumerate(graph.outputs))
-    raise InputError(f"--accuracy-output names {chosen!r}, which is not an output.", f"They are {listed}.")
+    listed = a_few([f"{at} {output_name(x)!r} ({x.type})" for at, x in enumerate(graph.outputs)])
+    raise InputError(
+        f"--accuracy-output names {chosen!r}, which is not an output.", f"The outputs are {listed}."
+    )
 
 
 def _readings(graph: Graph) -> Iterator[Top1]:

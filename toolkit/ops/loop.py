@@ -126,7 +126,7 @@ class Loop(Op):
             if step == MOST_OPEN_STEPS and self.is_open_ended:
                 raise InputError(
                     f"a loop has not ended after {MOST_OPEN_STEPS:,} steps, which is the limit",
-                    "Give samples for which it ends, or export it with a greatest number of steps.",
+                    "Give samples for which it ends, or export it with a maximum number of steps.",
                 )
             found = dict(self._constants)
             for inner, role, value in zip(self.body.inputs, self.roles, held, strict=True):

@@ -58,7 +58,7 @@ class Transpose(Movement):
     def output_shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes
         fits = sorted(self.permutation) == list(range(len(x)))
-        require(fits, f"{list(self.permutation)} is no order of the axes of {list(x)}")
+        require(fits, f"{list(self.permutation)} is not a permutation of the axes of {list(x)}")
         return tuple(x[axis] for axis in self.permutation)
 
     def evaluate(self, node: Node, *values: Array) -> Sequence[Array]:
@@ -132,7 +132,9 @@ class Slice(Movement):
         require(len(self.ranges) == len(x), f"{list(x)} cannot be sliced along {len(self.ranges)} axes")
         for kept, size in zip(self.ranges, x, strict=True):
             require(kept, "the result is empty")
-            require(0 <= kept[0] < size and 0 <= kept[-1] < size, f"{kept} leaves an axis of size {size}")
+            require(
+                0 <= kept[0] < size and 0 <= kept[-1] < size, f"{kept} goes outside an axis of size {size}"
+            )
         return tuple(map(len, self.ranges))
 
     @property

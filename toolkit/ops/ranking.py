@@ -37,7 +37,10 @@ class TopK(Op):
 
     def infer(self, *inputs: Output) -> Sequence[TensorType]:
         (x,) = inputs
-        require(x.shape and 0 < self.count <= x.shape[-1], f"{x.type} has no {self.count} best entries")
+        require(
+            x.shape and 0 < self.count <= x.shape[-1],
+            f"it cannot take the top {self.count} entries of {x.type}",
+        )
         return [TensorType(ElementType.INT32, (*x.shape[:-1], self.count))]
 
     def check(self, node: Node) -> None:

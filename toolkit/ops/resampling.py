@@ -58,7 +58,7 @@ class MirrorPad(Selection):
         require(len(self.padding) == len(x), f"{list(x)} cannot be padded along {len(self.padding)} axes")
         for size, pair in zip(x, self.padding, strict=True):
             fits = min(pair) >= 0 and max(pair) < size + self.symmetric
-            require(fits, f"an axis of size {size} has no mirror image of {list(pair)} elements")
+            require(fits, f"an axis of size {size} is too short for a mirror padding of {list(pair)}")
         return tuple(size + sum(pair) for size, pair in zip(x, self.padding, strict=True))
 
     def sources(self, axis: int, size: int) -> Array:

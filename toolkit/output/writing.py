@@ -48,7 +48,7 @@ def check_report_path(path: Path) -> None:
     """The suffix keeps a slip on the command line from replacing the model or the data."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(
-            f"The report {path} is not named as an HTML file.", "For example: --report report.html"
+            f"The report is an HTML file, so {path} must end in .html.", "For example: --report report.html"
         )
     check_folder(path.parent)
     with explained(path):
@@ -115,4 +115,4 @@ def spare_name(folder: Path, path: str) -> str:
 
 
 def backup_note(path: str, spare: str) -> str:
-    return f"your own {path} is now {spare}"
+    return f"your own {path} was kept as {spare}"

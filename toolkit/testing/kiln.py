@@ -264,7 +264,7 @@ class DeployedModel:
         inputs = data if isinstance(data, tuple) else (data,)
         if len(inputs) != len(self._library.inputs):
             message = f"The model has {len(self._library.inputs)} inputs, and was given {len(inputs)}."
-            raise InputError(message, "Give one array for each input, holding all the samples.")
+            raise InputError(message, "Give one array for each input, with all the samples in it.")
         arrays: dict[str, Any] = {f"x{position}": each for position, each in enumerate(inputs)}
         if labels is not None:
             arrays["y"] = labels

@@ -59,12 +59,13 @@ def check_board(board: Board) -> None:
         x for x in board.banks.values() if x.origin in EXTERNAL_MEMORY and x.end <= EXTERNAL_MEMORY.stop
     ]
     if max(memory.end for memory in board.memories.values() if memory not in external) > PERIPHERALS:
-        message = f"The memory of {board.name} reaches its peripherals."
+        message = f"The memory of {board.name} overlaps its peripherals."
         raise InputError(message, f"Keep a virtual board's flash and RAM below {PERIPHERALS:#x}.")
     if board.npu and board.npu.base not in NPU_BASES:
         span = f"from {NPU_BASES.start:#x} to {NPU_BASES[-1]:#x}"
         raise InputError(
-            f"The NPU of {board.name} is not among its peripherals.", f"Give an npu.base {span}."
+            f"The NPU of {board.name} is outside the address range of its peripherals.",
+            f"Give an npu.base {span}.",
         )
 
 

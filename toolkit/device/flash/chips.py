@@ -15,7 +15,7 @@ from tinykiln.errors import BoardError
 from tinykiln.firmware.image import Image
 
 CPUID = 0xE000_ED00
-REMEDY = "Name the board that is plugged in with --board, or choose another unit with --port or --probe."
+REMEDY = "Name the board that is plugged in with --board, or choose another one with --port or --probe."
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ def check_chip(target: SoCTarget, board: Board, flasher: PyocdFlasher) -> None:
         if (found := register.read(target)) not in ids:
             reads = "cannot be read" if found is None else f"reads {found:#x}"
             raise BoardError(
-                f"The chip is not that of {board.name}: it is {_chip_name(target)} with a {core}, and its "
-                f"{register.name} {reads}, not {ids[0]:#x}. Nothing was changed.",
+                f"The connected chip does not match {board.name}: it is {_chip_name(target)} with a {core}, "
+                f"and its {register.name} {reads}, not {ids[0]:#x}. Nothing was changed.",
                 f"{REMEDY} For a board of your own, set flasher.target or flasher.chip_id.",
             )
     present, wanted = CORES.get(core.lower().replace("+", "plus")), CORES.get(board.cpu)
@@ -99,7 +99,7 @@ def check_probes_board(probe: DebugProbe, board: Board, flasher: PyocdFlasher) -
     own, wanted = probe.associated_board_info, identity(flasher.target)
     found = identity(own.target) if own and own.target else None
     if own and found and wanted and set(found[1]).isdisjoint(wanted[1]):
-        message = f"The probe is that of a {own.name}, which is no {board.name}. Nothing was changed."
+        message = f"The probe belongs to a {own.name}, not to a {board.name}. Nothing was changed."
         raise BoardError(message, REMEDY)
 
 

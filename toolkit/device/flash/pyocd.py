@@ -129,7 +129,8 @@ def _read_back(session: Session, segment: Segment) -> None:
     if found != segment.data:
         at = next(index for index, byte in enumerate(found) if byte != segment.data[index])
         raise BoardError(
-            f"The flash did not take the image: {segment.address + at:#010x} reads {found[at]:#04x}, "
-            f"not {segment.data[at]:#04x}.",
-            "Try again. If it stays, check the board's power, and that the flash is not protected or worn.",
+            f"The flash does not match the image after writing: {segment.address + at:#010x} reads "
+            f"{found[at]:#04x}, not {segment.data[at]:#04x}.",
+            "Try again. If it happens again, check the board's power, and that the flash is not protected "
+            "or worn.",
         )

@@ -157,7 +157,8 @@ class Link:
                 is_damaged |= frame != END
             elif reply.version != frames.VERSION:
                 message = (
-                    f"The board speaks protocol {reply.version}, and this tinykiln speaks {frames.VERSION}."
+                    f"The board's firmware uses protocol version {reply.version}, and this tinykiln uses "
+                    f"{frames.VERSION}."
                 )
                 raise BoardError(message, "Deploy again, to replace its firmware.")
             elif reply.status == Status.FAULT or (reply.sequence == self._sequence and reply.status & 0x80):

@@ -39,7 +39,7 @@ def holding(
                     lock.acquire(timeout=WAIT_SECONDS)
             except Timeout:
                 message = f"Another tinykiln has held {port.name} for {WAIT_SECONDS / 60:.0f} minutes."
-                raise BoardError(message, "Let it finish, stop it, or use another unit.") from None
+                raise BoardError(message, "Let it finish, stop it, or use another board.") from None
             except OSError as error:
                 remedy = "Remove that file, or set TMPDIR to a folder that you can write."
                 raise BoardError(f"Cannot lock {path}: {error.strerror}.", remedy) from None

@@ -44,5 +44,5 @@ def with_kept_files(recorded: Mapping[str, Any], folder: Path, manifest: Manifes
     for file in kept.values():
         with reading(folder / file):
             if as_written((folder / file).read_bytes(), manifest.files[file]) is None:
-                raise InputError("the file has changed since it was exported, by its SHA-256", again)
+                raise InputError("the file has changed since it was exported (its SHA-256 differs)", again)
     return {**recorded, **{option: str(folder / file) for option, file in kept.items()}}

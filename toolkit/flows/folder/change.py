@@ -65,7 +65,7 @@ class Change:
         if verdict := self._verdict_of(last.library_sha256):
             self.files[f"{spare}/{VERDICT}"] = verdict
         self._notes.append(
-            f"this verdict is not about the library that was in the folder, which is now in {spare}"
+            f"the folder's earlier library was moved to {spare}, since this verdict does not apply to it"
         )
 
     def settle_verdicts(self, verdict: bytes | None) -> None:

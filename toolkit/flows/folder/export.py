@@ -77,17 +77,25 @@ class Export:
 def check_name(folder: Path, name: str) -> None:
     """Refuse a name whose files would take the place of something else's."""
     if name.lower() == "verdict":
-        raise InputError(f"--name cannot be {name!r}, as verdict.json is `deploy`'s.", "Choose another name.")
+        raise InputError(
+            f"--name cannot be {name!r}, because `deploy` writes verdict.json.", "Choose another name."
+        )
     if name.lower() == NPU_DRIVER:
-        raise InputError(f"--name cannot be {name!r}, which is the NPU driver's.", "Choose another name.")
+        raise InputError(
+            f"--name cannot be {name!r}, because the NPU driver has that name.", "Choose another name."
+        )
     with explained(folder):
         manifests = find_manifests(folder)
     for other in (path.stem for path in manifests if path.stem != name):
         if other.lower() == name.lower():
-            message = f"{folder} holds a library named {other!r}, whose macros are those of {name!r}."
+            message = (
+                f"{folder} holds a library named {other!r}, whose macros would clash with those of {name!r}."
+            )
             raise InputError(message, "Choose another --name, or another folder.")
     if (path := folder / f"{name}.json").exists() and path not in manifests:
-        raise InputError(f"{path} is not tinykiln's, and the library's manifest would replace it.", REMEDY)
+        raise InputError(
+            f"The library's manifest would overwrite {path}, which tinykiln did not write.", REMEDY
+        )
 
 
 def keep_verdict(
@@ -262,7 +270,7 @@ def _driver_notes(folder: Path, driver: Mapping[str, bytes], others: Collection[
     for path, data in driver.items():
         sharing = [each.name for each in others if each.files.get(path, sha256(data)) != sha256(data)]
         if sharing and (folder / path).is_file():
-            yield f"{path} is now this library's driver, for {' and '.join(sharing)} too"
+            yield f"the driver {path} was replaced, which also affects {' and '.join(sharing)}"
 
 
 def _model_entry(file: str, data: bytes, name: str, taken: Sequence[ModelFile]) -> ModelFile:

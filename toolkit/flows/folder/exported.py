@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tinykiln.boards import Board, list_boards
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, a_few
 from tinykiln.flows.folder.chain_files import with_kept_files
 from tinykiln.flows.npu import require_npu
 from tinykiln.flows.options import OPTIONS
@@ -39,13 +39,15 @@ class Exported:
     def check_model(self, graph: Graph, timing: StreamTiming | None) -> None:
         """The arguments are what its model and options give."""
         if self.library.stream != timing:
-            message = "The folder's stream has another pulse or delay than its model and options give."
+            message = "The pulse or the delay in the manifest does not match the folder's model."
             raise InputError(message, _AGAIN)
         for ports, tensors in ((self.library.inputs, graph.inputs), (self.library.outputs, graph.outputs)):
             if [replace(x.type, layout=None) for x in ports] != [
                 replace(x.type, layout=None) for x in tensors
             ]:
-                raise InputError("The manifest's inputs and outputs are not those of its model.", _AGAIN)
+                raise InputError(
+                    "The inputs and outputs in the manifest do not match the folder's model.", _AGAIN
+                )
 
     def check_board(self, board: Board) -> None:
         if self.library.npu and self.uses_npu:
@@ -61,7 +63,7 @@ class Exported:
             runner = board.name if board.is_host else f"the {board.cpu} of {board.name}"
             raise InputError(
                 f"The library was compiled for {own.name}, and {runner} cannot run it.",
-                f"Compile it with --cpu {board.cpu}, or choose a --board that can: {', '.join(able)}.",
+                f"Compile it with --cpu {board.cpu}, or choose a --board that can: {a_few(able)}.",
             )
 
 
@@ -74,7 +76,7 @@ def open_exported(folder: Path, name: str | None = None) -> Exported:
     with reading(model):
         if sha256(model.read_bytes()) != entry.sha256:
             raise InputError(
-                "this is not the model that the library was compiled from, by its SHA-256", again
+                "this is not the model that the library was compiled from (its SHA-256 differs)", again
             )
     kept = (Record.RESTORED, *[Record.RESTORED_UNLESS_QUANTIZED] * (not manifest.quantized))
     recorded = {

@@ -58,10 +58,10 @@ class Options:
         """Of those that were given."""
         return [flag_of(each) for each in options_that_need(name) if each in self.given]
 
-    def refuse_idle(self, name: str, purpose: str, remedy: str) -> None:
+    def refuse_idle(self, name: str, missing: str, remedy: str) -> None:
         """For when the option `name` is not in force."""
         if idle := self.flags_that_need(name):
-            raise InputError(f"{idle[0]} is for {purpose}.", remedy)
+            raise InputError(f"{idle[0]} has no effect without {missing}.", remedy)
 
 
 _FIELDS = [

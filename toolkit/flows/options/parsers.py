@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from tinykiln.cores import BANK_NAME
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 from tinykiln.quantities import parse_bytes
 from tinykiln.targets.banks import LEAST_BANK, MOST_BANKS, Bank
 
@@ -30,7 +30,10 @@ class OneOf:
     def __call__(self, value: object, flag: str) -> str:
         if name := self._meanings.get(str(value).strip().lower()):
             return name
-        raise InputError(f"{flag} cannot be {value!r}.", f"Choose one of: {', '.join(self._meanings)}.")
+        raise InputError(
+            f"{flag} cannot be {value!r}.",
+            f"{did_you_mean(value, self._meanings)}Choose one of: {', '.join(self._meanings)}.",
+        )
 
 
 LAYOUT = OneOf("bhwc", "bchw", "nhcwb16", nhwc="bhwc", interleaved="bhwc", nchw="bchw", planar="bchw")
@@ -102,7 +105,7 @@ def spelled(bank: Bank) -> str:
 
 def sample_count(count: int, flag: str) -> int:
     if count < 1:
-        raise InputError(f"A verdict needs at least 1 sample, not {count}.", f"Raise {flag}.")
+        raise InputError(f"A run needs at least 1 sample, not {count}.", f"Raise {flag}.")
     return count
 
 
@@ -115,14 +118,14 @@ def whole(value: object, flag: str) -> int:
 def positive(value: object, flag: str) -> int:
     if re.fullmatch(r"[1-9]\d{0,7}", str(value).strip()):
         return int(str(value))
-    raise InputError(f"{flag} cannot be {value!r}.", "Give a whole number, from 1.")
+    raise InputError(f"{flag} cannot be {value!r}.", "Give a whole number of 1 or more.")
 
 
 def identifier(value: str, flag: str) -> str:
     if re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", value):
         return value
     raise InputError(
-        f"{flag} cannot be {value!r}, as it starts C identifiers.",
+        f"{flag} cannot be {value!r}, because it is the prefix of C identifiers.",
         "Use up to 40 ASCII letters, digits and underscores, starting with a letter.",
     )
 
@@ -146,7 +149,7 @@ def names(value: str | Iterable[object], flag: str) -> tuple[str, ...]:
 def hop(value: object, flag: str) -> int:
     if re.fullmatch(r"[1-9]\d{0,8}", str(value)):
         return int(str(value))
-    raise InputError(f"{flag} cannot be {value!r}.", "Give a number of rows, from 1.")
+    raise InputError(f"{flag} cannot be {value!r}.", "Give a number of rows, 1 or more.")
 
 
 def sample_rate(value: object, flag: str) -> float:

@@ -32,7 +32,7 @@ class Requirement:
             return f"The run gave no {self.figure}, which must be {words} {self.limit:g}."
         if holds(round(value, 12), self.limit):
             return None
-        return f"The figure {self.figure} is {value:.6g}, and it must be {words} {self.limit:g}."
+        return f"The metric {self.figure} is {value:.6g}, and it must be {words} {self.limit:g}."
 
 
 def requirements(value: str | Sequence[str], flag: str) -> tuple[Requirement, ...]:
@@ -43,7 +43,7 @@ def _requirement(text: str, flag: str) -> Requirement:
     if not (found := _FORM.fullmatch(text.strip().strip("'\""))):
         raise InputError(
             f"{flag} cannot be {text!r}.",
-            f"Give a figure, a comparison and a number, in quotes: {flag} 'false_accepts_per_hour<=0.5'",
+            f"Give a metric, a comparison and a number, in quotes: {flag} 'false_accepts_per_hour<=0.5'",
         )
     name, relation, number, percent = found.groups()
     group, dot, member = name.partition(".")

@@ -61,7 +61,8 @@ class AccuracySearch:
                 return
             failing = count
         failure = (
-            f"More bits in its layers do not make up for it{' within --max-flash' * bool(mixer.budget)}."
+            "Giving layers more bits does not recover the "
+            f"accuracy{' within --max-flash' * bool(mixer.budget)}."
         )
         self.failures = (failure,)
 

@@ -78,8 +78,8 @@ def _computed_in_float(conversion: QuantizedGraph) -> dict[str, str]:
 def _warnings(count: int, left_float: Mapping[str, str]) -> Iterator[str]:
     if count < FEW_SAMPLES:
         yield (
-            f"The ranges rest on only {count} calibration sample{'s' * (count > 1)}, so other inputs may be "
-            "clipped. Give 100 or more that cover every class and condition."
+            f"The ranges come from only {count} calibration sample{'s' * (count > 1)}, so other inputs may "
+            "be clipped. Give 100 or more that cover every class and condition."
         )
     by_reason = defaultdict(list)
     for name, reason in left_float.items():

@@ -47,20 +47,20 @@ def _choices(mixer: Mixer, model: Finished, int4_sensitivities: Mapping[str, flo
     def reason(node: Node) -> str:
         grid = conversion.grids.get(node)
         if node.name in conversion.left_float:
-            return "it has no such quantized form"
+            return "it cannot be quantized to that type"
         if node in asked.widening.int16 or node in asked.widening.float32:
-            return "raised to keep the model's meaning"
+            return "widened to reach --min-fidelity"
         if before[node] is not after[node]:
             is_named = any(x.name in promoted for x in node.outputs)
-            return "raised to hold the accuracy" if is_named else "it reads a raised layer"
+            return "widened to keep the accuracy" if is_named else "it reads a widened layer"
         if node in recurrent and after[node] is ElementType.INT16:
-            return "its errors feed back"
+            return "it is recurrent, so its errors build up"
         if grid is None or after[node] is ElementType.INT16:
             return "as asked"
         if grid.bits == 4:
-            return "the least harm for the bytes needed" if mixer.has_traded else "as asked"
+            return "the least error for the bytes saved" if mixer.has_traded else "as asked"
         if node.name in chosen.int8_weights:
-            return "raised to hold the accuracy"
+            return "widened to keep the accuracy"
         if not mixer.has_traded and asked.weights == "int8":
             return "the budget has room" if mixer.budget and mixer.budget.allows_int4 else "as asked"
         if isinstance(node.op, ops.DepthwiseConv2D):

@@ -175,10 +175,14 @@ def _warnings(search: AccuracySearch, settings: QuantizerSettings) -> Iterator[s
     grids = search.model.conversion.grids.values()
     if search.chosen_on_data:
         yield (
-            f"The calibration data did not settle the mix, so {search.data_measurements} models were tried "
-            "on --data to choose it. The figures there are optimistic: check the model on other samples."
+            "The calibration data was not enough to choose the layers' precisions, so "
+            f"{search.data_measurements} models were tried on --data. The figures on --data are therefore "
+            "optimistic: check the model on other samples."
         )
     if settings.tune and not search.model.settings.tune:
-        yield "The model is not tuned, because it held the accuracy without tuning and missed it with."
+        yield (
+            "The model is not tuned, because it met --max-accuracy-drop without tuning and missed it "
+            "with tuning."
+        )
     if search.model.settings.weights == "int4" and not search.tried and all(x.bits > 4 for x in grids):
         yield "No layer has four-bit weights, which need a convolution or dense layer with int8 activations."

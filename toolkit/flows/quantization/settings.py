@@ -11,9 +11,9 @@ def check_quantizer_options(options: Options) -> None:
     if options.quantizer.calibration:
         quantizer_settings(options)
     elif not options.data.compare:
-        options.refuse_idle("calibration", "quantizing", remedy)
+        options.refuse_idle("calibration", "--calibration", remedy)
         if options.limits.max_accuracy_drop is not None:
-            raise InputError("--max-accuracy-drop is for quantizing.", remedy)
+            raise InputError("--max-accuracy-drop has no effect without --calibration.", remedy)
 
 
 def quantizer_settings(options: Options) -> QuantizerSettings:
@@ -26,7 +26,8 @@ def quantizer_settings(options: Options) -> QuantizerSettings:
     )
     if (settings.weights, settings.activations) == ("int4", "int16"):
         raise InputError(
-            "--weights int4 does not go with --activations int16, which other runtimes compute wrongly.",
+            "--weights int4 cannot be used with --activations int16, because other runtimes compute that "
+            "pair wrongly.",
             "Leave one of them out. --int16 LAYER widens single layers, which then keep int8 weights.",
         )
     if io and settings.fixed_edges and io.size != ElementType(settings.activations).size:

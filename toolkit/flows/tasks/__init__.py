@@ -1,6 +1,6 @@
 """What a model is judged on. A new task is a class in this package, and its name in `TASKS`."""
 
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 from tinykiln.flows.tasks.anomaly import Anomaly
 from tinykiln.flows.tasks.classify import Classify
 from tinykiln.flows.tasks.detect import Detect
@@ -18,7 +18,10 @@ TASKS: tuple[type[Task], ...] = (Events, Detect, Segment, Anomaly, Classify, Reg
 def task_named(kind: str) -> type[Task]:
     if found := next((each for each in TASKS if each.kind == kind), None):
         return found
-    raise InputError(f"--task cannot be {kind!r}.", f"Choose from {', '.join(x.kind for x in TASKS)}.")
+    raise InputError(
+        f"--task cannot be {kind!r}.",
+        f"{did_you_mean(kind, (x.kind for x in TASKS))}Choose from {', '.join(x.kind for x in TASKS)}.",
+    )
 
 
 def choose_task(trial: Trial) -> Task | None:

@@ -50,7 +50,7 @@ class Anomaly(BlockTask):
     def of(cls, trial: Trial) -> Self:
         if (at := _scored_output(trial)) is None:
             raise InputError(
-                "--task anomaly needs an output that is one score, or that gives the input back.",
+                "--task anomaly needs an output that is a single score, or a reconstruction of the input.",
                 "Name it with --accuracy-output. With a front end, add --anomaly-score.",
             )
         rule = trial.model.decision

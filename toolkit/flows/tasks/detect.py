@@ -175,7 +175,8 @@ class _Matches:
         ] * task.decoder.head.is_classless
         if task.viewer.trial.model.decoder is None:
             notes.append(
-                f"the outputs are scored as {task.decoder.kind}; --task detect has the library decode them"
+                f"the outputs are scored as {task.decoder.kind}; add --task detect to decode them in the "
+                "library"
             )
         return task.scorecard(
             {name: float(value) for name, value in figures.items() if name in task.names},
@@ -203,7 +204,8 @@ def _in_classes(samples: SampleSet, decoder: BoxDecoder) -> tuple[list[Boxes], t
     for at, each in enumerate(boxes):
         if count and (highest := each.classes.max(initial=0)) >= count:
             raise InputError(
-                f"{samples.name_of(at)}: a box has the class {highest}, and the model's {count} count from 0",
+                f"{samples.name_of(at)}: a box has the class {highest}, but the model has {count} classes, "
+                "counted from 0",
                 "Number the classes as the model does, or pass --labels none.",
             )
     return list(boxes), names
@@ -218,12 +220,15 @@ def _category_numbers(
         found = {x: places[key] for x, name in categories.items() if (key := folded_label(name)) in places}
         missing = [name for at, name in enumerate(names) if at not in found.values()]
         if missing and len(found) < len(categories):
-            message = f"--labels has {listed(missing, 3)}, and the JSON {listed(list(categories.values()))}."
-            raise InputError(message, "Spell the names as its categories are spelled.")
+            message = (
+                f"--labels has names that the COCO file lacks: {listed(missing, 3)}. Its categories are "
+                f"{listed(list(categories.values()))}."
+            )
+            raise InputError(message, "Spell the names as they are in that file.")
         return found
     ids = sorted(categories)
     if count == len(ids) or (count is None and ids[-1] - ids[0] == len(ids) - 1):
         return {x: at for at, x in enumerate(ids)}
     some = listed([categories[x] for x in ids], 4)
-    message = f"The JSON has {len(ids)} categories ({some}), and their order in the model is unknown."
+    message = f"The COCO file has {len(ids)} categories ({some}), and their order in the model is unknown."
     raise InputError(message, _NAME_THEM)

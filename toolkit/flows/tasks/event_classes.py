@@ -35,7 +35,7 @@ def plain_rule(trial: Trial) -> Decision:
     ]
     if not (wanted := [size - 1] if size <= 2 else named):
         raise InputError(
-            f"The recordings have events, and nothing says which of the model's {size} scores detects them.",
+            f"It is not clear which of the model's {size} scores detects the events in the recordings.",
             "Give a decision rule with --threshold, or use the names of the events in --labels.",
         )
     thresholds = tuple(top1.threshold if at in wanted else NEVER for at in range(size))
@@ -88,7 +88,8 @@ def label_notes(
     if not is_compiled:
         yield (
             f"the library has no decision rule, so a score above {min(rule.thresholds):g} counted as a "
-            f"detection, with none for {_REFRACTORY_SECONDS:g} s after it; --threshold compiles one in"
+            f"detection, with none for {_REFRACTORY_SECONDS:g} s after it; add --threshold to compile a "
+            "rule in"
         )
     if not played[0].listens:
         deaf = (
@@ -97,15 +98,15 @@ def label_notes(
         )
         yield (
             f"the recordings have no labels and were played as they are, so {deaf}no detection is judged; "
-            "--task events counts each as a false accept"
+            "add --task events to count each as a false accept"
         )
     elif all(each.marks is None and each.label is None for each in played):
         yield "the recordings have no labels, so every detection counts as a false accept"
     elif bare := [each.name for each in recordings if each.events is None]:
         yield (
-            f"the figures leave out {listed(bare, 3)} for lack of labels; an empty label file says that a "
-            "recording has no events"
+            f"the figures leave out {listed(bare, 3)} for lack of labels; give an empty label file for a "
+            "recording that has no events"
         )
     texts = sorted({folded_label(mark.label) for each in played for mark in each.marks or ()} - {""})
     if len(rule.thresholds) == 1 and len([text for text in texts if not text.isdecimal()]) > 1:
-        yield f"the labels have several texts ({listed(texts, 4)}), and the model has one score for them all"
+        yield f"the labels have several names ({listed(texts, 4)}), and the model has one score for them all"

@@ -98,7 +98,7 @@ class Events(Task):
             rate = f"{number(figures['detections_per_hour'])} an hour"
             yield Finding("Detections", f"{figures['detections']:,}", rate)
         else:
-            rate = "there is no audio without events, to give a rate"
+            rate = "a rate per hour needs some audio without events"
             if "negative_hours" in figures:
                 rate = (
                     f"{number(figures['false_accepts_per_hour'])} an hour in "

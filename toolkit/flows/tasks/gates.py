@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 from tinykiln.flows.options.requirements import Requirement
 from tinykiln.flows.tasks.task import ADD_LABELS, Task
 from tinykiln.formats.samples.classes import listed
@@ -14,19 +14,20 @@ def check_headline(flag: str, task: Task | None) -> None:
         raise InputError(f"{flag} needs labels, and a model with classes or another --task.", ADD_LABELS)
     if task.headline not in task.names:
         raise InputError(
-            f"For the task {task.kind}, {flag} acts on the {task.headline_title}, which these labels lack.",
+            f"For the task {task.kind}, {flag} applies to the {task.headline_title}, which cannot be "
+            "measured with these labels.",
             f"Add samples of the kind that is missing, or use --require with {listed(task.names)}.",
         )
 
 
 def check_requirements(requirements: Sequence[Requirement], task: Task | None) -> None:
     if requirements and task is None:
-        raise InputError("--require needs labels, and a task that they suit.", ADD_LABELS)
+        raise InputError("--require needs labels that the model can be scored on.", ADD_LABELS)
     for each in requirements:
         if task and each.figure not in task.names:
             raise InputError(
                 f"--require names {each.figure!r}, which the task {task.kind} does not give for this data.",
-                f"Choose among {listed(task.names, 24)}.",
+                f"{did_you_mean(each.figure, task.names)}Choose among {listed(task.names, 24)}.",
             )
 
 
@@ -55,5 +56,5 @@ def drop_failures(before: Scorecard | None, after: Scorecard | None, limit: floa
         return []
     return [
         f"The {before.headline_title} drops by {100 * drop:.4g} points, from {100 * before.score:.4g}% to "
-        f"{100 * (before.score - drop):.4g}%, and the most allowed is {100 * limit:.4g}."
+        f"{100 * (before.score - drop):.4g}%, and the most allowed is {100 * limit:.4g} points."
     ]

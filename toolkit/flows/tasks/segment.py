@@ -52,8 +52,8 @@ class Segment(Task):
             seen.update(np.unique(mask).tolist())
             if strays := seen - {UNLABELLED, _WHITE, *range(found.classes)}:
                 raise InputError(
-                    f"{samples.name_of(at)}: its mask has {min(strays)}, and the model's "
-                    f"{found.classes} classes count from 0",
+                    f"{samples.name_of(at)}: its mask has the value {min(strays)}, but the model has "
+                    f"{found.classes} classes, counted from 0",
                     "Give each pixel its class's number, or 255 to leave it out.",
                 )
         white = (

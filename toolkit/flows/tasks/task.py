@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tinykiln.flows.model import Model
 
 ADD_LABELS = (
-    "Give --data labels: y in an .npz, a label column, a subfolder for each class, or boxes or masks."
+    "Add labels to --data: y in an .npz, a label column, a subfolder for each class, or boxes or masks."
 )
 _MOST_LISTED_CLASSES = 12
 Figures = Mapping[str, float]

@@ -239,7 +239,8 @@ def check_identity(identity: Identity, image: Image) -> str | None:
         )
     if identity.size != len(image.flash.data):
         raise BoardError(
-            f"The board ({identity.board!r}) holds this model, built with another board file or release.",
+            f"The board ({identity.board!r}) holds this model, but it was built with another board file or "
+            "another version of tinykiln.",
             "Check --board, or flash it again with `tinykiln deploy`.",
         )
     if identity.checksum == image.checksum:
@@ -257,12 +258,14 @@ def _check_application(identity: Identity, image: Image) -> str | None:
             REBUILD,
         )
     if image.functions:
-        raise BoardError("The board runs your own firmware, not tinykiln's.", "Give its port and no board.")
+        raise BoardError(
+            "The board runs your own firmware, not tinykiln's.", "Give --port, and leave out --board."
+        )
     if identity.checksum == image.checksum:
         return None
     return (
         f"The weights in the firmware are not the library's: their CRC-32 is {identity.checksum:08x}, not "
-        f"{image.checksum:08x}. They are damaged, or it links the archive of another build."
+        f"{image.checksum:08x}. Either they are damaged, or the firmware links the archive of another build."
     )
 
 

@@ -15,7 +15,7 @@ from tinykiln.ops.loop import Loop, all_nodes
 
 def check_limits(limits: LimitArgs, dut: Dut, *, has_data: bool = True) -> None:
     if limits.require and not has_data:
-        raise InputError("--require needs --data, for the board to be scored on.", ADD_LABELS)
+        raise InputError("--require needs --data to score the model on.", ADD_LABELS)
     if limits.max_latency is not None:
         _require_clock(dut)
 
@@ -32,7 +32,8 @@ def _require_clock(dut: Dut) -> None:
     if dut.timing is None:
         raise InputError(
             f"--max-latency needs cycles, and {dut.name} counts only instructions.",
-            "Use a real board or one that models cycles, or hold `tinykiln inspect` to the limit.",
+            "Use a real board or one that models cycles, or check the estimate with `tinykiln inspect "
+            "--max-latency`.",
         )
     if not dut.clock_hz:
         raise InputError(f"--max-latency needs the clock of {dut.name}.", "Add clock_hz to the board file.")
@@ -63,12 +64,13 @@ def check_estimable(limit: float | None, spec: BuildSpec, graph: Graph) -> None:
         return
     if spec.options.cpu == PORTABLE:
         raise InputError(
-            "--max-latency needs a chip's time, and the portable code has no estimate.",
+            "--max-latency cannot be checked for portable C, which has no time estimate.",
             "Name a Cortex-M board with --board, or leave it out.",
         )
     if spec.board is None:
         raise InputError(
-            "--max-latency needs a board, for its clock and its flash.", "Name one with --board."
+            "--max-latency needs a board, because the time depends on its clock and its flash.",
+            "Name one with --board.",
         )
     if not spec.board.clock_hz:
         raise InputError(

@@ -36,7 +36,7 @@ def first_differing_layer(
     """
     if not library.schedule.layers:
         loop = library.schedule.first_loop
-        return _past_the_loop(loop) if loop else LayerMismatch(None, "The model has no layer to blame.")
+        return _past_the_loop(loop) if loop else LayerMismatch(None, "The model has no layers to search.")
     graph, state = library.schedule.layers[0].tensor.node.graph, dict[Output, Array]()
     variant = on_core(library.float_abi is not None) if any(crossings(graph)) else None
     for each in (*earlier, sample):
@@ -64,7 +64,10 @@ def first_differing_layer(
             unwritten[number][rows] -= 1
             if difference := checks[number].compare(agent, rows[unwritten[number][rows] == 0]):
                 found = f"The first layer that differs is {name}: {difference}.{_inside(library, layer.name)}"
-                doubt = f" Not all results of layer {' or '.join(unread)} could be read before it."
+                doubt = (
+                    f" The fault may be earlier, since not all results of layer {' or '.join(unread)} "
+                    "could be read."
+                )
                 return LayerMismatch(layer.name, found + doubt * bool(unread))
             if call.result is None or len(call.tensor.node.outputs) > 1:
                 unread[str(number)] = None
@@ -73,12 +76,12 @@ def first_differing_layer(
         if unread:
             return LayerMismatch(
                 None,
-                f"The results that can be read all match, and those of layer {' or '.join(unread)} cannot.",
+                f"The results of layer {' or '.join(unread)} cannot be read back, and all the others match.",
             )
         return LayerMismatch(
             None,
-            "Every layer matches when it is run alone, so the fault comes and goes, "
-            "or lies in the run function.",
+            "Every layer matches when it is run alone, so the fault is intermittent, or is in the code "
+            "that calls the layers.",
         )
 
     return agent.retry_after_reset(search)

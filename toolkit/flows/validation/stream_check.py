@@ -100,7 +100,8 @@ class StreamCheck:
     def require_labelled_results(self) -> None:
         if not self._labelled():
             raise InputError(
-                "No result of the stream is for a window with one label, so it has no accuracy.",
+                "The stream cannot be scored, because none of its results lines up with a window that has "
+                "a single label.",
                 "Give more windows or longer runs of each label, or use a shorter pulse.",
             )
 

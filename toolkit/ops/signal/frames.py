@@ -25,7 +25,7 @@ class Frame(SignalOp):
     def last_axes(self, *inputs: Output) -> Shape:
         samples = inputs[0].shape[-1]
         require(self.hop > 0, f"its hop must be positive, not {self.hop}")
-        require(0 < self.length <= samples, f"{samples} samples hold no frame of {self.length}")
+        require(0 < self.length <= samples, f"{samples} samples are too few for a frame of {self.length}")
         return (samples - self.length) // self.hop + 1, self.length
 
     def compute(self, *values: Array) -> Array:
