@@ -1,14 +1,17 @@
 """A model with its regions handed to the NPU: the graph that is left to plan, and its summary."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
+from itertools import chain
 
 from tinykiln import ops
 from tinykiln.errors import UnsupportedError
-from tinykiln.graph import ElementType, Graph
+from tinykiln.graph import ElementType, Graph, Node
+from tinykiln.ops.unary import Sigmoidal
 from tinykiln.passes import simplify
 from tinykiln.targets.banks import overflow
 from tinykiln.targets.ethos_u.costs import float_edge_warnings, layer_costs
@@ -36,26 +39,55 @@ def offloaded_library(
     with Vela(read_settings(options.npu)) as vela:
         partition = Partition(simplified, vela, aim)
         partition = _as_imported(imported, partition, options) or partition
+        is_simple = partition.graph is simplified
+        library = _fitted(partition, options, build if is_simple else lambda graph: build(simplify(graph)))
+        limit = 0 if aim.smallest else _ram_limit(library, options)
+        if library.ram <= limit or not (choices := list(_wide_sigmoids(simplified))):
+            return library
 
-        def attempt(aims: Sequence[Aim]) -> Library:
-            jobs = list(map(partition.job, partition.regions, aims))
-            graph = _with_jobs(partition, jobs)
-            library = build(graph if partition.graph is simplified else simplify(graph))
-            return replace(library, npu=_summary(partition, jobs, library))
+        def without(held_back: dict[Node, str]) -> Library:
+            return _fitted(Partition(simplified, vela, aim, held_back), options, build)
 
-        aims = [aim] * len(partition.regions)
+        least = without(choices[-1])
+        fewer = chain([library], map(without, choices[:-1]))
+        return next((each for each in fewer if each.ram <= max(limit, least.ram)), least)
+
+
+def _wide_sigmoids(graph: Graph) -> Iterator[dict[Node, str]]:
+    """Ever more of them, from the largest. On the NPU, their passes hold several tensors of that size."""
+    sizes = {
+        node: math.prod(node.output.shape)
+        for node in graph.layers
+        if isinstance(node.op, Sigmoidal) and node.output.element_type is ElementType.INT16
+    }
+    for least in sorted(set(sizes.values()), reverse=True):
+        yield {node: "in int16 it needs less RAM there" for node, size in sizes.items() if size >= least}
+
+
+def _ram_limit(library: Library, options: BuildOptions) -> int:
+    limit = library.ram - overflow([*library.arenas.values()], options.memory)
+    return limit if options.max_ram is None else min(limit, options.max_ram)
+
+
+def _fitted(partition: Partition, options: BuildOptions, build: Callable[[Graph], Library]) -> Library:
+    """Each job's schedule is tightened until the library fits."""
+
+    def attempt(aims: Sequence[Aim]) -> Library:
+        jobs = list(map(partition.job, partition.regions, aims))
+        library = build(_with_jobs(partition, jobs))
+        return replace(library, npu=_summary(partition, jobs, library))
+
+    aims = [partition.aim] * len(partition.regions)
+    library = attempt(aims)
+    for remaining in reversed(range(_ATTEMPTS)):
+        max_ram = _ram_limit(library, options)
+        if library.ram <= max_ram or all(x.smallest for x in aims):
+            break
+        tighter = _tightened(aims, library, max_ram)
+        may_help = remaining and tighter != aims and not partition.vela.settings.has_fast_memory
+        aims = tighter if may_help else [Aim(smallest=True)] * len(aims)
         library = attempt(aims)
-        for remaining in reversed(range(_ATTEMPTS)):
-            excess = overflow([*library.arenas.values()], options.memory)
-            max_ram = library.ram - excess
-            max_ram = max_ram if options.max_ram is None else min(max_ram, options.max_ram)
-            if library.ram <= max_ram or all(x.smallest for x in aims):
-                break
-            tighter = _tightened(aims, library, max_ram)
-            may_help = remaining and tighter != aims and not vela.settings.has_fast_memory
-            aims = tighter if may_help else [Aim(smallest=True)] * len(aims)
-            library = attempt(aims)
-        return library
+    return library
 
 
 def _as_imported(imported: Graph, simplified: Partition, options: BuildOptions) -> Partition | None:

@@ -1,7 +1,7 @@
 """Decides which layers the NPU runs. We rule some out, and Vela has the last word on the others."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tinykiln.errors import UnsupportedError
 from tinykiln.graph import Graph, Node
@@ -15,11 +15,14 @@ _ONLY_MOVES = "it only moves data, which is not worth a job on the NPU"
 
 
 class Partition:
-    def __init__(self, graph: Graph, vela: Vela, aim: Aim) -> None:
+    def __init__(
+        self, graph: Graph, vela: Vela, aim: Aim, held_back: Mapping[Node, str] | None = None
+    ) -> None:
+        """`held_back` are layers that must stay on the CPU, with the reasons."""
         self.graph, self.vela, self.aim = graph, vela, aim
         self.reasons = {
             node: reason for node in graph.layers if (reason := objection(node, vela.settings.npu))
-        }
+        } | dict(held_back or {})
         """Why each of the CPU's layers is there."""
         self.regions = self._settle()
         offloaded = {node for region in self.regions for node in region.layers}

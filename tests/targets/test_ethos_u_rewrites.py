@@ -65,6 +65,16 @@ def test_an_int16_silu_between_other_layers_shares_their_job(vela, shape):
     gain(graph, vela)
 
 
+@pytest.mark.slow
+def test_a_sigmoid_goes_to_the_cpu_only_to_save_ram():
+    graph = of_int16(ops.Logistic(), 3e-4)
+    graph.outputs = [graph.add(ops.Mul(), *graph.inputs, *graph.outputs, quantization=Q15)]
+    fastest, smallest = npu_boards.build(graph), npu_boards.build(graph, optimize="ram")
+    limited = npu_boards.build(graph, max_ram=smallest.ram)
+    assert (fastest.npu.cpu_layers, fastest.ram > smallest.ram >= limited.ram) == ((), True)
+    assert [x.reason for x in limited.npu.cpu_layers] == ["in int16 it needs less RAM there"]
+
+
 @pytest.mark.parametrize("gain", [0.01, 5000])
 def test_a_sigmoid_past_those_scales_stays_on_the_cpu(vela, gain):
     (reason,) = Partition(of_int16(ops.Logistic(), gain / 12288), vela, Aim()).reasons.values()
