@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tinykiln.boards import Board
-from tinykiln.device.emulators.ethos_u import EthosU
+from tinykiln.device.emulators.ethos_u import BusError, EthosU
 from tinykiln.device.emulators.ethos_u.npu import BASES
 from tinykiln.device.emulators.virtual_npu import BoardBus
 
@@ -42,15 +42,26 @@ class _Debugger:
         self._unread = self._unread[reply.end() :]
         return reply[1]
 
+    def _access(self, request: str) -> bytes:
+        if (reply := self.ask(request)).startswith(b"E"):  # data is in lower case
+            raise BusError("QEMU's machine has no memory there")
+        return reply
+
     def mem_read(self, address: int, size: int) -> bytes:
         starts = range(address, address + size, _CHUNK)
-        replies = (self.ask(f"m{at:x},{min(_CHUNK, starts.stop - at):x}") for at in starts)
+        replies = (self._access(f"m{at:x},{min(_CHUNK, starts.stop - at):x}") for at in starts)
         return bytes.fromhex(b"".join(replies).decode())
 
     def mem_write(self, address: int, data: bytes) -> None:
         for offset in range(0, len(data), _CHUNK):
             part = data[offset : offset + _CHUNK]
-            self.ask(f"M{address + offset:x},{len(part):x}:{part.hex()}")
+            self._access(f"M{address + offset:x},{len(part):x}:{part.hex()}")
+
+    def has_ram_at(self, address: int) -> bool:
+        with suppress(BusError):
+            self.mem_write(address, b"kiln")
+            return self.mem_read(address, 4) == b"kiln"
+        return False
 
 
 class QemuNpu:
@@ -89,9 +100,8 @@ class QemuNpu:
 
     def _serve(self, qemu: _Debugger) -> None:
         base = self._npu.base
-        qemu.mem_write(base, b"kiln")
-        if qemu.ask(f"m{base:x},4") != b"kiln".hex().encode():
-            qemu.ask("c")  # the page is not RAM, so the driver finds no NPU
+        if not qemu.has_ram_at(base):
+            qemu.ask("c")  # and the driver finds no NPU
             return
         model = self._model = EthosU(self._npu.name, BoardBus(qemu, self._board))
         for offset, size in self._sizes.items():
