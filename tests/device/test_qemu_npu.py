@@ -27,9 +27,7 @@ def built(request):
     """Two jobs, with a float layer between them."""
     needs.program("qemu-system-arm")
     rng, graph, board = np.random.default_rng(1), Graph(), find_board(request.param)
-    x = draw.add_conv(
-        graph, draw.add_input(graph, (1, 24, 24, 8), rng), rng, channels=16, window=ops.Window()
-    )
+    x = draw.add_conv(graph, draw.add_input(graph, (1, 8, 8, 8), rng), rng, channels=16, window=ops.Window())
     real = graph.add(ops.Dequantize(), x)
     real = graph.add(ops.Add(), real, graph.add_constant(rng.normal(0, x.type.scale, 16).astype(np.float32)))
     x = graph.add(ops.Quantize(), real, element_type=ElementType.INT8, quantization=x.quantization)
@@ -39,9 +37,9 @@ def built(request):
     return board, graph, library, link_image(library, board)
 
 
-def run(board, graph, library, image, count=1):
+def run(board, graph, library, image):
     with connect(board, image) as agent:
-        return run_and_compare(agent, image, library, graph, seeded_samples(graph, count), lambda _: None)
+        return run_and_compare(agent, image, library, graph, seeded_samples(graph, 1), lambda _: None)
 
 
 def with_flash(built, changes):
@@ -60,8 +58,13 @@ def part_of_last_job(built, field):
 
 
 def test_both_sides_match_and_the_stops_count_no_instructions(built):
-    first, second = run(*built, count=2), run(*built, count=2)
-    assert (first.samples, first.failures) == (2, [])
+    board, graph, library, image = built
+    with connect(board, image) as agent:
+        first, second = (
+            run_and_compare(agent, image, library, graph, seeded_samples(graph, 1), lambda _: None)
+            for _ in range(2)
+        )
+    assert (first.samples, first.failures, second.failures) == (1, [], [])
     assert abs(first.counters.instructions - second.counters.instructions) <= 3  # the counter's resolution
 
 

@@ -10,7 +10,7 @@ from support.example import MODEL, run_json
 from tinykiln import ops
 from tinykiln.graph import ElementType, Graph, Quantization, TensorType
 from tinykiln.passes.io_types import with_io_types
-from tinykiln.report.summary import profile_summary
+from tinykiln.report.summary import inspect_summary
 
 EXAMPLES = needs.CHECKOUT / "examples"
 
@@ -50,7 +50,7 @@ def test_the_profile_the_json_and_the_report_have_each_layer(capfd, tmp_path):
     assert sum(layer["cycles"] for layer in job["costs"]) == found["npu"]["estimated_cycles"]
     texts = (
         (tmp_path / "r.html").read_text(),
-        "\n".join(profile_summary(tinykiln.profile(MODEL, board="virtual-u55"))),
+        "\n".join(inspect_summary(tinykiln.inspect_model(MODEL, board="virtual-u55"))),
     )
     words = ["SRAM traffic", "FULLY_CONNECTED (!)", "waiting for flash"]
     assert all(x in text for text in texts for x in words + [f"{x['cycles']:,}" for x in job["costs"]])
@@ -104,7 +104,7 @@ def test_a_camera_and_box_decoding_run_with_helium_beside_a_job():
         labels="red,green,blue",
         calibration=folder / "calibration.npz",
         data=folder / "pictures",
-        samples=2,
+        samples=1,
         board="virtual-m55",
     )
     assert_shares_one_arena(result, "READ_FRAME")

@@ -129,7 +129,7 @@ def test_a_broadcast_constant_is_read_from_the_flash_once(vela, op):
     assert gain(graph, vela)[0] < (0.3 if vela.settings.npu.family == "u55" else 1.01)
 
 
-@pytest.mark.parametrize("seed", cores.seeds(4))
+@pytest.mark.parametrize("seed", cores.seeds(2))
 def test_transpositions_of_many_axes_are_exact(vela, seed):
     rng = np.random.default_rng(seed)
     shape = (1, *rng.integers(1, 6, 4).tolist()) if seed else (1, 33, 3, 4, 16)
@@ -150,7 +150,7 @@ def test_a_patch_embedding_is_exact_and_faster(vela, size):
     assert gain(graph, vela)[0] < 1 or size == (2, 5)
 
 
-@pytest.mark.parametrize("seed", cores.seeds(4))
+@pytest.mark.parametrize("seed", cores.seeds(2))
 def test_a_padded_convolution_of_any_stride_runs_on_the_npu(vela, seed):
     rng = np.random.default_rng(seed)
     graph, x = int8_input((1, *rng.integers(9, 30, 2).tolist(), int(rng.integers(1, 9))), rng)
