@@ -40,6 +40,7 @@ quick: .venv/.installed-dev oracle
 
 docs: .venv/.installed-dev
 	PYTHONPATH=tests "$(BIN)/python" -m operators.document
+	PYTHONPATH=tests "$(BIN)/python" -m reference
 
 # mypy and import-linter cannot follow an editable install that maps several folders into one package,
 # so they read a tree of links in the installed layout.

@@ -2,21 +2,20 @@
 
 import argparse
 import itertools
-import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import charts, sweep, tables
 from benchmarks.models import BASELINE, CASES, Case, record
+from benchmarks.tables import DOCS
 
-DOCS = Path(__file__).parents[1] / "docs"
 SWEEP_SEEDS = 12
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds mlperf_kws_int8.tflite and the other four")
-    parser.add_argument("--write", action="store_true", help="also update docs/performance.md and the record")
+    parser.add_argument("--write", action="store_true", help="also update the manual and the record")
     arguments = parser.parse_args()
     if missing := [name for name in BASELINE if not (arguments.folder / f"{name}.tflite").is_file()]:
         parser.error(f"{arguments.folder} has no .tflite file for {', '.join(missing)}")
@@ -35,12 +34,8 @@ def main() -> None:
     }
     print("\n\n".join(sections.values()))
     if arguments.write:
-        page = DOCS / "performance.md"
-        marked = r"(<!-- (.+?) -->\n).*?(<!-- end -->)"
-        text = re.sub(
-            marked, lambda m: f"{m[1]}{sections[m[2]]}\n{m[3]}", page.read_text("utf-8"), flags=re.DOTALL
-        )
-        page.write_text(text, "utf-8")
+        for name, table in sections.items():
+            tables.write(name, table)
         charts.speed(results, DOCS / "images" / "speed.png")
         charts.sweep(samples, DOCS / "images" / "sweep.png")
         record(results)

@@ -4,10 +4,10 @@ It fails if ours takes more estimated cycles, or more RAM once Vela's is rounded
 """
 
 import argparse
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import tables
 from benchmarks.models import BASELINE
 from tinykiln.flows.build import build_library, spec_for_flags
 from tinykiln.flows.npu import virtual_board
@@ -17,7 +17,6 @@ from tinykiln.targets.ethos_u.settings import read_settings
 from tinykiln.targets.ethos_u.target import find_npu
 from tinykiln.targets.ethos_u.vela import Aim, Vela
 
-PAGE = Path(__file__).parents[1] / "docs" / "ethos-u.md"
 NPUS = ["ethos-u55-128", "ethos-u65-256", "ethos-u85-256"]
 HEADINGS = (
     "| Model | NPU | Goal | Arena | Vela's | Fast memory | Flash | Vela's | Estimated cycles | Vela's |"
@@ -53,7 +52,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="holds mlperf_kws_int8.tflite and the other four")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--npu", nargs="+", default=NPUS, help="others to measure")
-    choice.add_argument("--write", action="store_true", help="also update docs/ethos-u.md")
+    choice.add_argument("--write", action="store_true", help="also update the manual")
     arguments = parser.parse_args()
     models = [arguments.folder / f"{name}.tflite" for name in BASELINE]
     if missing := [model.name for model in models if not model.is_file()]:
@@ -62,8 +61,7 @@ def main() -> int:
     table = "\n".join([HEADINGS, "|---" * 3 + "|---:" * 7 + "|", *(row for row, _ in results)])
     print(table)
     if arguments.write:
-        marked = r"(?<=<!-- against vela -->\n).*?(?=<!-- end -->)"
-        PAGE.write_text(re.sub(marked, f"{table}\n", PAGE.read_text("utf-8"), flags=re.DOTALL), "utf-8")
+        tables.write("against vela", table)
     if worse := [row for row, is_worse in results if is_worse]:
         print("\nWorse than Vela alone:", *worse, sep="\n")
     return int(bool(worse))

@@ -1,13 +1,23 @@
 """The figures as Markdown tables."""
 
+import re
 import statistics
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from benchmarks.measure import CHIPS, Figures
 from benchmarks.models import BASELINE, Case
 from benchmarks.sweep import KINDS, SWEPT, Sample
 
 Results = dict[Case, Figures]
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def write(name: str, table: str) -> None:
+    """In place of the one that the manual marks with that name."""
+    marked = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    (page,) = (page for page in DOCS.rglob("*.md") if marked.search(page.read_text("utf-8")))
+    page.write_text(marked.sub(f"{table}\n", page.read_text("utf-8")), "utf-8")
 
 
 def short_name(model: str) -> str:

@@ -10,7 +10,7 @@ from tinykiln.errors import InputError
 COMPILER_ERROR = re.compile(r"^(.+?):(\d+):\d+: (?:fatal )?error: (.*)", re.MULTILINE)
 LINKER_ERROR = re.compile(r"error: (undefined|duplicate) symbol: (\S+)")
 HOOK = rb"\bkiln_\w+"
-GUIDE = "docs/own-board.md says what a board's files must define."
+GUIDE = "docs/boards.md says what a board's files must define."
 
 
 def check_hooks(file: Path, folders: Sequence[Path]) -> None:

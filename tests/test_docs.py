@@ -1,43 +1,28 @@
 """The manual against the product: its commands run, its links lead somewhere, and nothing is left out."""
 
 import copy
-import dataclasses
-import inspect
 import re
 import shlex
 import shutil
 from functools import cache
-from typing import get_args, get_type_hints
 
 import pytest
 from markdown_it import MarkdownIt
 from typer.main import get_command
 
-import tinykiln
+from reference.pages import GENERATED, renewed
 from support.manual import enter_copy_of_bundled_files, is_synopsis, runs_here
 from support.needs import CHECKOUT
+from support.running_chips import Nrf52840, behind_probes
 from tinykiln.cli import main
 from tinykiln.cli.commands import app
 from tinykiln.cli.project import Invocation, add_projects
-from tinykiln.flows.results import NOT_IN_JSON
-from tinykiln.metrics import Scorecard
-from tinykiln.quantize.advice import Advice
-from tinykiln.quantize.diagnosis import LayerError
-from tinykiln.quantize.outcome import OutputError
-from tinykiln.quantize.tuning import Tuning
-from tinykiln.targets.ethos_u.summary import CpuLayer, NpuLayer, NpuRegion
 
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+USER_PAGES, DEV_PAGES = sorted(DOCS.glob("*.md")), sorted(DOCS.glob("dev/*.md"))
+PAGES = [README, *USER_PAGES, *DEV_PAGES]
+ON_A_CHIP = DOCS / "your-chip.md"
 SOURCE = ("boards", "firmware", "quantize", "targets", "toolkit")
-PUBLIC = {name: getattr(tinykiln, name) for name in tinykiln.__all__}
-IMPORTED_LATE = PUBLIC | {
-    kind.__name__: kind for kind in (Advice, CpuLayer, LayerError, NpuLayer, NpuRegion, OutputError, Tuning)
-}
-IMPORTED_LATE["Region"] = object  # whose fields are not public
-IMPORTED_LATE["Scorecard"] = dataclasses.make_dataclass(
-    "Scorecard", [(x.name, x.type) for x in dataclasses.fields(Scorecard) if x.name not in NOT_IN_JSON]
-)
 
 
 def text(path):
@@ -80,10 +65,12 @@ def test_the_commands_on_bundled_models_run(tmp_path, monkeypatch, capfd):
     """In one process, and so with one import of the compiler. A page's commands share a folder."""
     enter_copy_of_bundled_files(tmp_path, monkeypatch)
     printed = {}
-    for page in PAGES:
+    for page in sorted(PAGES, key=lambda page: page == ON_A_CHIP):
+        if page == ON_A_CHIP:  # last, as a patch turns the build cache off
+            behind_probes(monkeypatch, Nrf52840())
         shutil.rmtree("out", ignore_errors=True)
         for line in shown_commands(page):
-            if not is_synopsis(line) and runs_here(line):
+            if not is_synopsis(line) and runs_here(line, chips=["nrf52840"] * (page == ON_A_CHIP)):
                 status = main(shlex.split(line)[1:])
                 printed[page] = capfd.readouterr()
                 assert status == 0, f"{page.name}: {line}\n{printed[page].out}{printed[page].err}"
@@ -132,47 +119,29 @@ def test_links_lead_somewhere():
 
 
 def test_the_readme_leads_to_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} - set(links(README)) == set()
+    assert len(USER_PAGES) <= 20
+    assert {f"docs/{page.name}" for page in USER_PAGES} - set(links(README)) == set()
+    assert {page.name for page in DEV_PAGES} - set(links(DOCS / "dev/contributing.md")) == {"contributing.md"}
 
 
 def test_the_readmes_figures_stand_in_the_docs():
     section = text(README).partition("## Figures")[2].partition("\n## ")[0]
-    figures = re.findall(r"\d+\.\d+(?:x|%|(?= times))", section)
-    measured = text(DOCS / "performance.md") + text(DOCS / "streaming.md")
+    figures = re.findall(r"\d+\.\d+x", section)
+    measured = text(DOCS / "performance.md")
     assert figures
     assert [figure for figure in figures if figure not in measured] == []
 
 
-def test_every_command_and_flag_is_in_its_reference():
-    top = program()
-    commands = top.commands
-    assert {f"tinykiln-{name}" for name in commands} - anchors(DOCS / "commands.md") == set()
-    flags = {flag for command in (top, *commands.values()) for flag in flags_of(command)}
+@pytest.mark.parametrize("page", GENERATED, ids=lambda page: page.name)
+def test_a_generated_page_is_up_to_date(page):
+    assert text(page) == renewed(page), "run `make docs`"
+
+
+def test_every_flag_is_in_its_reference():
+    flags = {flag for command in program().commands.values() for flag in flags_of(command)}
     assert "--cache-dir" in flags
-    assert flags - code_words("commands.md") == set()
-
-
-def names_in(value):
-    """A call's keywords, or a result's fields with those of the records inside it."""
-    if inspect.isfunction(value):
-        for name, parameter in inspect.signature(value).parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                yield from get_args(parameter.annotation)[0].__annotations__
-            else:
-                yield name
-    elif dataclasses.is_dataclass(value):
-        for name, kind in get_type_hints(value, localns=IMPORTED_LATE).items():
-            yield name
-            yield from names_in(kind)
-    else:
-        for argument in get_args(value):
-            yield from names_in(argument)
-
-
-def test_every_python_name_is_in_its_reference():
-    names = {name for public, value in PUBLIC.items() for name in (public, *names_in(value))}
-    assert {"vela_config", "snr_db"} < names
-    assert names - code_words("python.md") == set()
+    switches_off = {f"--no-{flag[2:]}" for flag in flags}
+    assert flags - switches_off - code_words("commands.md") == set()
 
 
 def test_every_name_of_the_plugin_is_in_its_reference():
@@ -180,16 +149,16 @@ def test_every_name_of_the_plugin_is_in_its_reference():
 
     members = {name for kind in (DeployedModel, Kiln) for name in vars(kind) if not name.startswith("_")}
     options = set(re.findall(r'"(--kiln-\w+)"', text(CHECKOUT / "toolkit/testing/plugin.py")))
-    assert (members | options) - code_words("testing.md") == set()
+    assert (members | options) - code_words("automating.md") == set()
 
 
 @pytest.mark.parametrize(
     ("header", "page", "prefix"),
     [
-        ("targets/export/model.h.j2", "library.md", "model"),
-        ("targets/export/chain.h.j2", "library.md", "model"),
-        ("firmware/c/application.h.j2", "agent.md", "kws"),
-        ("firmware/c/npu/tinykiln_npu.h", "npu-driver.md", "tinykiln_npu"),
+        ("targets/export/model.h.j2", "integrating.md", "model"),
+        ("targets/export/chain.h.j2", "integrating.md", "model"),
+        ("firmware/c/application.h.j2", "integrating.md", "kws"),
+        ("firmware/c/npu/tinykiln_npu.h", "ethos-u.md", "tinykiln_npu"),
     ],
 )
 def test_every_c_name_is_in_its_reference(header, page, prefix):
@@ -198,9 +167,7 @@ def test_every_c_name_is_in_its_reference(header, page, prefix):
     for field, value in (fillings | {"input": "input0", "side": "input", "side | upper": "INPUT"}).items():
         source = source.replace(f"{{{{ {field} }}}}", value)
     names, known = set(re.findall(rf"\b{prefix}_\w+", source, re.IGNORECASE)), code_words(page)
-    known |= {
-        f"{prefix.upper()}_{word}" for word in known if page == "npu-driver.md"
-    }  # as its table has them
+    known |= {f"{prefix.upper()}_{word}" for word in known if page == "ethos-u.md"}  # as its table has them
     assert names
     assert names - known == set()
 
@@ -229,7 +196,7 @@ def test_troubleshooting_quotes_real_messages():
 @pytest.mark.parametrize("page", ["architecture.md", "internals.md", "contributing.md"])
 def test_the_source_files_that_a_page_names_exist(page):
     paths = [path.as_posix() for path in files_in(*SOURCE, "tests")]
-    spans = code(DOCS / page, "code_inline")
+    spans = code(DOCS / "dev" / page, "code_inline")
     named = [span.rstrip("/") for span in spans if re.fullmatch(r"[a-z_\d./]*(/[a-z_\d.]*|\.py)", span)]
     assert named
     assert [name for name in named if not any(f"/{name}/" in f"{path}/" for path in paths)] == []

@@ -1,4 +1,4 @@
-/* The serial agent: lets a host run a model and read its results. docs/protocol.md has the frames.
+/* The serial agent: lets a host run a model and read its results. docs/dev/protocol.md has the frames.
  * Portable C99 with no heap and no buffer: payloads stream between the link and the arena. */
 #ifndef KILN_AGENT_H
 #define KILN_AGENT_H

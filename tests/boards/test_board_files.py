@@ -16,7 +16,7 @@ def board_from(folder, text, encoding="utf-8"):
 
 def test_every_built_in_board_says_how_it_was_tested():
     boards = list_boards()
-    manual = (CHECKOUT / "docs" / "boards.md").read_text(encoding="utf-8")
+    manual = "".join((CHECKOUT / "docs" / page).read_text("utf-8") for page in ("boards.md", "ethos-u.md"))
     assert len(boards) == 24
     for board in boards:
         assert (board.emulator.kind if board.emulator else "never on silicon") in board.tested.lower()

@@ -1,4 +1,4 @@
-"""Follows docs/own-board.md, then makes the mistakes that its readers will."""
+"""Follows "Your own board" in docs/boards.md, then makes the mistakes that its readers will."""
 
 import re
 
@@ -12,7 +12,7 @@ from tinykiln.boards import find_board
 from tinykiln.device.emulators import qemu
 from tinykiln.firmware import build_image
 
-PAGE = (needs.CHECKOUT / "docs" / "own-board.md").read_text(encoding="utf-8")
+PAGE = (needs.CHECKOUT / "docs" / "boards.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_the_last_small_case_of_each_operator_runs_on_a_core():
 
 
 def test_the_docs_give_the_counts():
-    text = " ".join((needs.CHECKOUT / "docs" / "importing.md").read_text().split())
+    text = " ".join((needs.CHECKOUT / "docs/dev/checks.md").read_text().split())
     version = re.search(r"onnx (\d+\.\d+) has", text)[1]
     if not onnx.__version__.startswith(f"{version}."):
         pytest.skip(f"the docs count the cases of onnx {version}, and this is {onnx.__version__}")

@@ -64,7 +64,7 @@ def test_pools(operator):
     for seed in cores.seeds(80):
         sizes, window = drawn_window(np.random.default_rng(seed))
         window["ceil_mode"] = seed % 2 if "pads" in window else 0
-        disputed = window["ceil_mode"] and max(window["dilations"]) > 1  # See docs/importing.md.
+        disputed = window["ceil_mode"] and max(window["dilations"]) > 1  # See docs/dev/checks.md.
         if operator == "AveragePool" and not disputed:
             window["count_include_pad"] = seed // 2 % 2
         check((1, 2, *sizes), f"y = {operator}<{spelled(**window)}>(x)", 22)

@@ -137,5 +137,5 @@ def test_a_preset_is_found_however_it_is_spelt():
 
 
 def test_the_manual_names_every_preset_stage_and_key():
-    words = set(re.findall(r"`([-\w]+)`", (CHECKOUT / "docs" / "frontends.md").read_text("utf-8")))
+    words = set(re.findall(r"`([-\w]+)`", (CHECKOUT / "docs" / "signals.md").read_text("utf-8")))
     assert {*PRESETS, *STAGES, *(key for stage in STAGES.values() for key in stage.model_fields)} <= words

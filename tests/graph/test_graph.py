@@ -22,7 +22,7 @@ def graph():
 
 
 def test_the_documented_examples():
-    result = doctest.testfile(str(needs.CHECKOUT / "docs" / "graph.md"), module_relative=False)
+    result = doctest.testfile(str(needs.CHECKOUT / "docs/dev/graph.md"), module_relative=False)
     assert result.attempted
     assert not result.failed
 

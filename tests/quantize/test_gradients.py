@@ -18,7 +18,7 @@ from tinykiln.graph import ElementType, Graph, TensorType
 from tinykiln.quantize.gradients import Block, Rounding, ScaleOf, differentiable_kinds, has_rule
 from tinykiln.quantize.gradients.saved import SavedBuffers
 
-DOCUMENT = needs.CHECKOUT / "docs" / "gradients.md"
+DOCUMENT = needs.CHECKOUT / "docs/dev/gradients.md"
 STEPS = 6
 
 

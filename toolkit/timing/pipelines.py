@@ -1,6 +1,6 @@
 """Each core's pipeline as a table, and the in-order issue of instructions by such a table.
 
-docs/timing.md has the sources. None of it was checked on silicon.
+docs/dev/timing.md has the sources. None of it was checked on silicon.
 """
 
 from collections.abc import Mapping

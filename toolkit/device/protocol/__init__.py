@@ -1,1 +1,1 @@
-"""The host's end of the conversation with the agent, over any transport. docs/protocol.md has the format."""
+"""The host's end of the conversation with the agent, over any transport. See docs/dev/protocol.md."""

@@ -1,4 +1,4 @@
-"""The bytes on the wire. docs/protocol.md has the format."""
+"""The bytes on the wire. docs/dev/protocol.md has the format."""
 
 import struct
 import zlib

@@ -1,7 +1,7 @@
 """Requests and replies over a transport: retries, timeouts and the baud rate.
 
 The agent carries out each sequence number once, so sending again is always safe. Both ends drop to the
-slow rate at any trouble, and a board starts there, so they cannot stay apart. docs/protocol.md has more.
+slow rate at any trouble, and a board starts there, so they cannot stay apart. docs/dev/protocol.md has more.
 """
 
 import secrets

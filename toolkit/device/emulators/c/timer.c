@@ -1,5 +1,5 @@
 /* Counts a run's instructions and cycles, from the blocks that the core enters and its accesses to memory that waits.
- * timer.py says what each block costs the pipeline, and this adds the waits. docs/timing.md has the rules. */
+ * timer.py says what each block costs the pipeline, and this adds the waits. docs/dev/timing.md has the rules. */
 #include <stdbool.h>
 
 #include "events.h"
