@@ -244,3 +244,16 @@ def test_a_last_bit_before_a_rounding_is_no_difference(tmp_path, suffix):
     assert check_against_source(path, graph, samples).status == "match"
     graph.layers[2].op = ops.Ceil()
     assert check_against_source(path, graph, samples).status == "differs"
+
+
+@pytest.mark.parametrize("scale", [1e-9, 0.03, 30.0])
+def test_a_quotient_that_the_runtime_leaves_undefined_is_no_difference(litert, scale):
+    graph, steps = Graph(), np.arange(-128, 128, dtype=np.int8)
+    a = graph.add_input(TensorType(ElementType.INT8, (256, 1), Quantization.per_tensor(0.03, 0)), "a")
+    b = graph.add_constant(steps[steps != 0], Quantization.per_tensor(scale, 0))
+    graph.outputs = [graph.add(ops.Div(), a, b, quantization=a.quantization, name="y")]
+    model, samples = serialize(graph), [steps.reshape(1, 256, 1)]
+    assert compare(litert, model, parse(model), samples).status == "match"
+    misread = parse(model)
+    misread.outputs[0].node.op = ops.Div(activation=ops.Activation.RELU)
+    assert compare(litert, model, misread, samples).status == "differs"

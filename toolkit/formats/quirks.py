@@ -13,7 +13,7 @@ import numpy as np
 from tinykiln import ops
 from tinykiln.formats.runtime_worker import LITERT, TFLITE_RUNTIME, TFLM
 from tinykiln.graph import Array, ElementType, Node, Op
-from tinykiln.ops.elementwise import NARROW, is_quantized
+from tinykiln.ops.elementwise import NARROW, centred, is_quantized
 from tinykiln.ops.fixed_point import Requantization, round_half_away
 from tinykiln.ops.unary import Rescaled, Unary, erfc
 from tinykiln.ops.variants import Variant, changed, through_loops
@@ -80,6 +80,17 @@ def is_approximated(node: Node, runtime: str) -> bool:
     """LiteRT takes int16 RSQRT from a table that is thousands of steps off for small inputs."""
     is_root = isinstance(node.op, ops.Rsqrt) and node.output.element_type is ElementType.INT16
     return is_root and runtime.startswith(LITERT)
+
+
+def undefined_results(node: Node, operands: Sequence[Array]) -> Array | None:
+    """Of stacks: where a quantized DIV shifts by less than 0 or more than 31 bits, which C leaves open."""
+    if not (isinstance(op := node.op, ops.Div) and node.output.quantization):
+        return None
+    rank = len(node.output.shape)
+    a, b = centred(node, [x.reshape(len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) for x in operands])
+    shifts = op.reciprocals(abs(b))[1] + op.headroom(np.where(b < 0, -a, a))
+    shifts -= op.requantization(node).multiplier.exponent
+    return np.asarray((shifts < 0) | (shifts > 31))
 
 
 def roundings(runtime: str) -> Sequence[Variant]:

@@ -18,7 +18,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tinykiln.formats.input_values import Fixed, with_fixed
-from tinykiln.formats.quirks import is_approximated, roundings
+from tinykiln.formats.quirks import is_approximated, roundings, undefined_results
 from tinykiln.formats.runtime import Runtime, RuntimeFailure, TensorDetails
 from tinykiln.formats.runtime_worker import TFLM
 from tinykiln.formats.source_check.suppression import SOURCE, with_their_ties, without_leftovers
@@ -191,13 +191,19 @@ class TfliteComparison:
             made = {x.node for x in waiting.pop().inputs if x not in theirs and x.node.inputs} - parts
             parts |= made
             waiting += made
-        for way in ways:
+        for way in (*ways, lambda part: part.op):
             own, kinds = dict(values), set()
             for part in (each for each in self.graph.layers if each in parts):
                 op = way(part)
                 kinds |= {op.kind} if op is not part.op else set()
                 results = evaluate_stacked(op, part, *(own[x] for x in part.inputs))
                 own.update(zip(part.outputs, results, strict=True))
+                undefined = undefined_results(part, [own[x] for x in part.inputs])
+                if undefined is not None and _is_alike(
+                    results[0], given := wanted.get(part.output, results[0])
+                ):
+                    own[part.output] = np.where(undefined, given, results[0])
+                    kinds.add(op.kind)
             if not any(_difference(own[x], value) for x, value in wanted.items()):
                 self.rounded_otherwise |= kinds
                 return {x: own[x] for x in node.outputs}
