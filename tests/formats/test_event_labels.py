@@ -35,7 +35,8 @@ FAULTS = {
     "no time": ("talk.csv", "start,end\n1,soon\n", "line 2: the end is 'soon'"),
     "transcript": ("talk.txt", "okay nabu\n", "line 1: the start is 'okay nabu'"),
     "other file": ("events.csv", TABLE + "walk.wav,1,2,x\n", "line 4 is for 'walk.wav'"),
-    "broken json": ("a.json", '[{"detection_windows": 3}]', "not a list of recordings"),
+    "broken json": ("a.json", '[{"detection_windows": 3}]', "entry 1 is not"),
+    "json syntax": ("a.json", '[{"detection_windows": [],\n}]', "not valid JSON.*line 2"),
 }
 
 
@@ -60,9 +61,10 @@ def test_a_faulty_line_is_named(tmp_path, fault):
     assert name in caught.value.message
 
 
-def test_mlperfs_windows_are_read(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_mlperfs_windows_are_read(tmp_path, encoding):
     text = '[{"wav_file": "talk.wav", "detection_windows": [[1, 1.6]]}]'
-    assert marks(tmp_path, "test.json", text) == {"talk.wav": [((1, 1.6), "")]}
+    assert marks(tmp_path, "test.json", text, encoding) == {"talk.wav": [((1, 1.6), "")]}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,26 @@ def test_a_recording_can_be_labelled_as_having_no_events(tmp_path, name, text):
     assert marks(tmp_path, name, text) == {"quiet.wav": []}
 
 
+@pytest.mark.parametrize("header", ["", "file,label\n", "Clips, in March\n\nFile Name,Class\n"])
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("label", ["yes", "room 2", "café"])
+def test_a_table_of_clips_is_read_whatever_its_labels_look_like(tmp_path, header, separator, label):
+    text = f"{header}talk.wav,{label}\nquiet.wav,no\n".replace(",", separator)
+    assert marks(tmp_path, "a.csv", text) == {"talk.wav": [(None, label)], "quiet.wav": [(None, "no")]}
+
+
+def test_a_last_line_with_no_label_does_not_hide_the_table(tmp_path):
+    found = marks(tmp_path, "a.csv", "file,label\ntalk.wav,yes\nquiet.wav\n")
+    assert found == {"talk.wav": [(None, "yes")], "quiet.wav": []}
+
+
+def test_a_table_that_cannot_be_read_whole_is_refused_and_not_passed_over(tmp_path):
+    with pytest.raises(InputError, match="quote that is not closed"):
+        marks(tmp_path, "a.csv", TABLE + 'talk.wav,1,2,"x\n' + "y" * 200_000)
+
+
 def test_notes_are_not_labels(tmp_path):
+    assert marks(tmp_path, "pairs.csv", "talk.wav,quiet.wav\n") == {}
     assert marks(tmp_path, "README.txt", "Recorded in 2 rooms, 3 m away.\n") == {}
 
 

@@ -45,8 +45,9 @@ def nested_loops(depth):
         ("67108864", "a = Neg(x) b = Abs(a) c = Neg(b) y = Abs(c)", {}, "all of its computed tensors"),
         ("1", "c = ConstantOfShape(s) d = MatMul(c, c) y = Add(x, d)", {"s": [2048] * 2}, "on constants"),
         ("1, 4096, 1", "y = Conv<group = 2048>(x, w)", {"w": (2048, 2, 1)}, "groups"),
+        ("1, 1, 2", "y = ConvTranspose<strides = [5000]>(x, w)", {"w": (1, 1, 3)}, "steps in the stride"),
     ],
-    ids=["loops", "product", "pool", "stride", "memory", "folding", "groups"],
+    ids=["loops", "product", "pool", "stride", "memory", "folding", "groups", "transposed"],
 )
 def test_onnx_that_asks_for_too_much(shape, body, constants, named):
     made = model(f"(float[{shape}] x) => (y) {{ {body} }}", **constants)

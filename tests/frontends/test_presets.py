@@ -1,5 +1,7 @@
 """Each preset against an outside oracle, and the scores that its model is known to give."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.fft import dct
@@ -7,7 +9,8 @@ from scipy.signal import ShortTimeFFT, get_window
 
 from support import needs, oracle
 from support.sounds import babble, chained, kaldi_bands, played, pymicro_features, recording, tflm_features
-from tinykiln import compute_features
+from tinykiln import InputError, compute_features
+from tinykiln.frontends.files import PRESETS, read_front_end
 
 WORDS = {word: f"micro_speech/{word}/{word}_1000ms.wav" for word in ("yes", "no", "silence")}
 WORDS["noise"] = "noise_1000ms.wav"
@@ -109,3 +112,24 @@ def test_mlperf_ad_gives_its_known_score():
     model = chained("mlperf_ad01_int8.tflite", frontend="mlperf-ad")
     scores = played(model, np.tile(recording(WORDS["noise"]), 10))[model.anomaly_output]
     assert scores[54:250].mean() == pytest.approx(37.8, abs=0.1)
+
+
+def test_letter_case_and_dashes_do_not_matter(tmp_path):
+    text = PRESETS["mlperf-sww"].read_text()
+    typed = re.sub(r'"(?!1s)[a-z-]+"', lambda word: word[0].title(), text).replace(
+        "sample_rate", "Sample-Rate"
+    )
+    (path := tmp_path / "typed.toml").write_text(typed.replace("[[stage]]", "[[Stage]]"))
+    ours, clean = read_front_end(str(path)), read_front_end("mlperf-sww")
+    assert (ours.stages.stages, ours.stages.sample_rate, ours.rule) == (
+        clean.stages.stages,
+        16000,
+        clean.rule,
+    )
+    for changed, cause in (
+        (text.replace("clip =", "CLIP = 1\nclip ="), "there is no key 'CLIP'"),
+        (text.replace("format = 1", 'format = "1"'), "format cannot be '1'"),
+    ):
+        path.write_text(changed)
+        with pytest.raises(InputError, match=cause):
+            read_front_end(str(path))

@@ -3,6 +3,7 @@
 import re
 
 from tinykiln.errors import InputError
+from tinykiln.formats.files import NOT_ASCII
 
 _COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?', re.DOTALL)
 _DIRECTIVE = re.compile(rb"^[ \t]*#[^\n]*", re.MULTILINE)
@@ -17,7 +18,7 @@ _LONGEST_DECLARATION = 300
 def model_in(source: bytes) -> bytes | None:
     """The bytes of the array that holds a model. None if there is no such array."""
     # Only ASCII counts, so this also serves the UTF-16 that PowerShell's `>` writes.
-    text = source.translate(None, bytes([0, *range(128, 256)])).replace(b"\r", b"\n")
+    text = source.translate(None, NOT_ASCII).replace(b"\r", b"\n")
     text = _DIRECTIVE.sub(b"", _COMMENT_OR_STRING.sub(b" ", text))
     found = [each for each in _LIST.finditer(text) if _is_model(each[1])]
     if not found:

@@ -1,11 +1,15 @@
 """What the readers of users' files share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tinykiln.errors import InputError
 
+NOT_ASCII = bytes([0, *range(128, 256)])
+"""Without these bytes, the ASCII of a text is left, in any of the encodings."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """What editors and spreadsheets save, the strictest first."""
 
@@ -17,6 +21,14 @@ def text_encoding(path: Path) -> str:
     if (found := min(possible, key=lambda each: _ENCODINGS.index(each.encoding), default=None)) is None:
         raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252", "Save it as UTF-8.")
     return "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(text_encoding(path)))
+    except (ValueError, RecursionError) as error:
+        remedy = "Correct it there. JSON takes double quotes, and no comment or trailing comma."
+        raise InputError(f"this is not valid JSON: {error}", remedy) from None
 
 
 @contextmanager

@@ -29,6 +29,8 @@ NESTING = 8
 """Of loops and branches."""
 SPELLED_OUT_TAPS = 200
 """Of a window that has no operator of its own, and so takes a layer for each tap."""
+SPELLED_OUT_STRIDE = 4_096
+"""Of a transposed convolution, which takes a layer for each step of it."""
 SPELLED_OUT_UPDATES = 2_000
 KEPT_BOXES = 20_000
 """That one layer of non-maximum suppression may select."""
@@ -40,9 +42,12 @@ SAMPLE_FILES = 500_000
 LABEL_BYTES = 2**17
 EVENT_LABEL_BYTES = 64 * 2**20
 BOX_LABEL_BYTES = 512 * 2**20
+YOLO_BYTES = 2**20
+"""For one picture."""
 AUDIO_SECONDS = 7 * 24 * 3600
 IMAGE_PIXELS = 2**26
 LINE_CHARACTERS = 2**23
+VELA_BYTES = 2**20
 MANIFEST_BYTES = 64 * 2**20
 
 

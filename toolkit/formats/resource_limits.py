@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tinykiln.formats import limits
 from tinykiln.graph import Array, Graph, Node, Output, Shape, require
 from tinykiln.ops.loop import all_nodes
+from tinykiln.ops.products import TransposeConv
 from tinykiln.ops.work import reach, work
 
 _SMALLER = "Use a smaller model, or a smaller --input-shape."
@@ -90,6 +91,12 @@ def _computed(graph: Graph) -> list[Output]:
 def _check_node(node: Node) -> None:
     for x in node.outputs:
         check_size(x.shape)
+    if isinstance(node.op, TransposeConv):
+        limits.enforce(
+            max(node.op.window.stride),
+            limits.SPELLED_OUT_STRIDE,
+            "steps in the stride of a transposed convolution",
+        )
     what = f"elements under the window of a {node.op.kind}, with its padding and strides,"
     limits.enforce(math.prod(reach(node)), limits.TENSOR_ELEMENTS, what)
 

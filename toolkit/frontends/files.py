@@ -1,7 +1,6 @@
 """Front ends and decision rules in files: presets, TOML stage lists, models and microWakeWord's JSON."""
 
 import difflib
-import json
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from tinykiln.boards.toml import MOST_BYTES, read_toml
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
-from tinykiln.formats.files import reading
+from tinykiln.formats.files import read_json, reading
 from tinykiln.formats.models import is_onnx, self_contained
 from tinykiln.formats.opened_model import OpenedModel, open_model
 from tinykiln.frontends import features, micro, spectral, waveform
@@ -157,16 +156,34 @@ def read_camera(given: str) -> CameraFile | None:
 
 
 def _read_table(path: Path, name: str) -> dict[str, Any]:
-    table = read_toml(path)
-    if type(version := table.get("format")) is not int or version < 1:
+    table: dict[str, Any] = _respelled(read_toml(path))
+    if (version := table.get("format")) is None:
         raise InputError(
             f"{name} has no format version, which a front end's file needs.",
             f"Start it with: format = {FORMAT}",
+        )
+    if type(version) is not int or version < 1:
+        raise InputError(
+            f"{name}: format cannot be {version!r:.60}.", f"Write format = {FORMAT}, with no quotes."
         )
     if version > FORMAT:
         raise InputError(
             f"{name} has format {version}, and this release reads up to {FORMAT}.", "Upgrade tinykiln."
         )
+    return table
+
+
+def _respelled(value: Any) -> Any:
+    """Letter case does not matter, and - equals _ in a key. Only a threshold holds the user's own names."""
+    if isinstance(value, list):
+        return list(map(_respelled, value))
+    if not isinstance(value, dict):
+        return value.strip().lower() if isinstance(value, str) else value
+    table: dict[str, Any] = {}
+    for typed, part in value.items():
+        key = typed.lower().replace("-", "_")
+        key = typed if key in value or key in table else key  # so that a second spelling is refused
+        table[key] = part if key == "threshold" else _respelled(part)
     return table
 
 
@@ -191,7 +208,7 @@ def _of_toml(path: Path, name: str) -> FrontEndFile:
 
 def _stage(table: Mapping[str, Any], where: str) -> Stage:
     kind = str(table.get("kind", ""))
-    if (stage := STAGES.get(kind.strip().lower().replace("_", "-").replace("ize", "ise"))) is None:
+    if (stage := STAGES.get(kind.replace("_", "-").replace("ize", "ise"))) is None:
         fault = f"there is no stage of the kind {kind!r}" if kind else "it has no kind"
         raise InputError(f"{where}: {fault}.", f"{_nearest(kind, STAGES)}The kinds are {', '.join(STAGES)}.")
     return _validated(stage, {key: x for key, x in table.items() if key != "kind"}, f"{where} ({stage.kind})")
@@ -257,10 +274,7 @@ def read_wake_word_rule(path: Path) -> Rule:
     remedy = "Give the JSON file that comes with a microWakeWord model."
     with reading(path):
         limits.enforce(path.stat().st_size, MOST_BYTES, "bytes of JSON", remedy)
-        try:
-            found = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"this is not valid JSON: {error}", remedy) from None
+        found = read_json(path)
         if not (isinstance(found, dict) and isinstance(found.get("micro"), dict)):
             raise InputError('it has no "micro" object', remedy)
     keys = _validated(_WakeWordKeys, found["micro"], str(path))

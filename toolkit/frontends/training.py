@@ -26,15 +26,19 @@ def compute_features(
     rate: int | None = None,
     hop: int | None = None,
 ) -> Array:
-    """The features that `frontend`, a preset's name or a file, gives a network, as real values in float32.
+    """Compute the features that a front end gives the network, so that you can train on the same values.
 
-    `samples` is [..., samples] at the front end's rate, and the result is [..., frames, values]. With several
-    channels, they are [..., samples, channels] and [..., frames, channels, values]. Integers are taken as the
-    library's input stores them, and floats are real values, which for audio run from -1 to 1.
+    `frontend` is a preset's name or a file. `samples` is [..., samples] at the front end's rate, and the
+    result is float32 [..., frames, values]. With several channels, they are [..., samples, channels] and
+    [..., frames, channels, values]. Integer samples are taken as the library's input stores them, and floats
+    are real values, which for audio run from -1 to 1.
 
-    Each row starts from a reset. It is one clip or, with `stream`, a recording that a streaming library takes
-    call by call, with silence before it. `arithmetic`, `rate` and `hop` are as `frontend_arithmetic`,
-    `frontend_rate` and `frontend_hop`. Raises InputError for unusable input.
+    Each row starts from a reset. By default it is a clip of any length. With `stream=True` it is a recording
+    with silence before it, as in a streaming library. `arithmetic="fixed"` gives what a core with no FPU
+    computes, and `rate` and `hop` mean what --frontend-rate and --frontend-hop do.
+
+    An integer front end gives the library's values exactly, and a float one to within rounding. Raises
+    `InputError` for unusable input.
     """
     if arithmetic not in ("float", "fixed"):
         raise InputError(f"The arithmetic cannot be {arithmetic!r}.", "Choose float or fixed.")

@@ -1,15 +1,16 @@
 """Boxes and masks as labels: in a YOLO folder, in COCO's JSON, or in images."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
@@ -17,10 +18,9 @@ from tinykiln.formats.files import reading, text_encoding
 from tinykiln.formats.samples.images import FORMATS, stored_image
 from tinykiln.formats.samples.numbers import any_number
 from tinykiln.formats.samples.options import SampleOptions
-from tinykiln.formats.samples.placement import Placement
+from tinykiln.formats.samples.placement import LAST_CLASS, Placement
 from tinykiln.formats.samples.sample_set import SampleFile
 from tinykiln.formats.samples.shapes import without_units
-from tinykiln.formats.samples.table import text_rows
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics.overlap import Boxes
 
@@ -133,16 +133,22 @@ def _yolo_boxes(path: Path | None, picture: Path, place: Callable[[Path], Placem
     rows = []
     if path and path.stat().st_size:
         with reading(path):
-            limits.enforce(path.stat().st_size, limits.BOX_LABEL_BYTES, "bytes", _YOLO_REMEDY)
-            rows = [_yolo_row(line, list(filter(None, cells))) for line, cells in text_rows(path)]
+            limits.enforce(path.stat().st_size, limits.YOLO_BYTES, "bytes of labels", _YOLO_REMEDY)
+            lines = enumerate(path.read_text(text_encoding(path)).splitlines(), start=1)
+            rows = [_yolo_row(line, cells) for line, text in lines if (cells := _yolo_cells(text))]
     table, placement = np.array(rows).reshape(-1, 5), place(picture)
     return [placement.boxes(table[:, 0], table[:, 1:] * np.tile(placement.size, 2))]
 
 
+def _yolo_cells(text: str) -> list[str]:
+    """A comma marks decimals, unless nothing else separates the numbers."""
+    cells = [cell for word in re.split(r"[\s;|]+", text.partition("#")[0]) if (cell := word.strip(',"'))]
+    return [cell.strip('"') for cell in cells[0].split(",")] if len(cells) == 1 else cells
+
+
 def _yolo_row(line: int, cells: Sequence[str]) -> list[float]:
-    cells = cells[0].split() if len(cells) == 1 else cells
     kind, *values = (math.nan if (x := any_number(cell)) is None else x for cell in cells)
-    if not (kind >= 0 and kind.is_integer() and len(values) >= 4 and len(values) % 2 == 0):
+    if not (0 <= kind <= LAST_CLASS and kind.is_integer() and len(values) >= 4 and len(values) % 2 == 0):
         raise InputError(f"line {line} is not a class and a box: {' '.join(cells)[:60]!r}", _YOLO_REMEDY)
     if strays := [cell for cell, x in zip(cells[1:], values, strict=True) if not -0.01 <= x <= 1.01]:
         raise InputError(f"line {line} has {strays[0][:20]!r}, which is not from 0 to 1", _YOLO_REMEDY)
@@ -152,22 +158,27 @@ def _yolo_row(line: int, cells: Sequence[str]) -> list[float]:
     return [kind, *points.min(axis=0), *points.max(axis=0)]
 
 
+_Number = Annotated[int, Field(ge=-LAST_CLASS, le=LAST_CLASS)]
+_Pixels = Annotated[FiniteFloat, Field(ge=-1e9, le=1e9)]
+_Side = Annotated[FiniteFloat, Field(ge=0, le=1e9)]
+
+
 class _Image(BaseModel):
     id: int | str
     file_name: str
-    width: FiniteFloat | None = None
-    height: FiniteFloat | None = None
+    width: _Side | None = None
+    height: _Side | None = None
 
 
 class _Annotation(BaseModel):
     image_id: int | str
-    category_id: int
-    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    category_id: _Number
+    bbox: tuple[_Pixels, _Pixels, _Pixels, _Pixels]
     iscrowd: bool = False
 
 
 class _Category(BaseModel):
-    id: int
+    id: _Number
     name: str
     supercategory: str | None = None
 
@@ -182,7 +193,10 @@ def _read_coco(path: Path, is_given: bool) -> _Coco | None:
     """Other JSON may lie among pictures."""
     with reading(path):
         limits.enforce(
-            path.stat().st_size, limits.BOX_LABEL_BYTES, "bytes", "Give the labels of fewer pictures."
+            path.stat().st_size,
+            limits.BOX_LABEL_BYTES,
+            "bytes of labels",
+            "Give the labels of fewer pictures.",
         )
         text = path.read_text(text_encoding(path))
         try:
@@ -239,10 +253,10 @@ def _grouped(items: Iterable[Any], key: Callable[[Any], str]) -> Mapping[str, li
 def _coco_boxes(
     image: _Image, marks: Sequence[_Annotation], picture: Path, place: Callable[[Path], Placement]
 ) -> list[Boxes]:
-    """They follow a picture that was scaled after it was labelled."""
+    """They follow a picture that was scaled after it was labelled. A size may be negative."""
     placement, table = place(picture), np.array([x.bbox for x in marks]).reshape(-1, 4)
     scale = np.divide(placement.size, (image.width, image.height)) if image.width and image.height else (1, 1)
-    corners = np.hstack([table[:, :2], table[:, :2] + table[:, 2:]]) * np.tile(scale, 2)
+    corners = np.hstack(np.sort([table[:, :2], table[:, :2] + table[:, 2:]], axis=0)) * np.tile(scale, 2)
     return [placement.boxes([x.category_id for x in marks], corners, [x.iscrowd for x in marks])]
 
 

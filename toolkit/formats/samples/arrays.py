@@ -21,7 +21,7 @@ from tinykiln.formats.files import reading
 from tinykiln.formats.input_shapes import short_name, tensor_names
 from tinykiln.formats.samples.classes import listed, most_classes
 from tinykiln.formats.samples.options import SampleOptions
-from tinykiln.formats.samples.placement import Placement
+from tinykiln.formats.samples.placement import LAST_CLASS, Placement
 from tinykiln.formats.samples.sample_set import SampleFile
 from tinykiln.formats.samples.shapes import Arrange, arrangement, without_units
 from tinykiln.graph import Array, Graph, Output, Shape
@@ -133,7 +133,7 @@ def _boxes(array: _Stored, count: int, placed: Callable[[], Placement]) -> list[
             table = row.reshape(-1, 5).astype(np.float64)
             table = table[table[:, 0] != -1]
             kinds, corners = table[:, 0], table[:, 1:]
-            is_sound = np.isfinite(table).all() and (kinds >= 0).all() and not (kinds % 1).any()
+            is_sound = np.isfinite(table).all() and np.array_equal(kinds, np.rint(kinds).clip(0, LAST_CLASS))
             if not is_sound or (corners[:, 2:] < corners[:, :2]).any():
                 raise InputError(f"a box of sample {number} is not a class and two corners", _BOX_REMEDY)
             found.append(placement.boxes(kinds, corners))
@@ -187,6 +187,7 @@ def _header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
 
 def _contents(path: Path) -> dict[str, _Stored]:
     sizes: dict[str | None, int] = {None: path.stat().st_size}
+    limits.enforce(sizes[None], limits.SAMPLE_BYTES, "bytes of samples", "Save fewer samples.")
     with _opened(path, None) as file:
         if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
             with zipfile.ZipFile(file) as archive:
@@ -196,7 +197,9 @@ def _contents(path: Path) -> dict[str, _Stored]:
             if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members):
                 raise InputError("it is compressed in a way that numpy does not use", _SAVE_REMEDY)
             sizes = {each.filename: each.file_size for each in members}
-    limits.enforce(sum(sizes.values()), limits.SAMPLE_BYTES, "bytes of samples", "Save fewer samples.")
+    limits.enforce(
+        sum(sizes.values()), limits.SAMPLE_BYTES, "bytes of unpacked samples", "Save fewer samples."
+    )
     arrays = {}
     for member, size in sizes.items():
         with _opened(path, member) as stream:

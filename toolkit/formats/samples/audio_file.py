@@ -20,6 +20,8 @@ _BLOCK_VALUES = 2**17
 _UNKNOWN_SIZE = 0xFFFF_FFFF
 _PIPED_SIZES = range(0x7FFF_E000, 0x8000_0001)
 """What recorders put in a header when they cannot go back to it."""
+_MOST_CHUNKS = 10_000
+"""That are searched for the samples. Every eight zeros of a wiped file look like one."""
 _UNKNOWN_FRAMES = 2**63 - 1
 _AGAIN = "Copy, download or export it again, or remove it."
 
@@ -111,7 +113,9 @@ def _check_riff(file: BinaryIO, size: int) -> None:
     if start[:4] not in (b"RIFF", b"RIFX", b"RF64") or start[8:] != b"WAVE":
         return
     chunk, long_size = struct.Struct(">4sI" if start[:4] == b"RIFX" else "<4sI"), None
-    while len(header := file.read(chunk.size)) == chunk.size:
+    for _ in range(_MOST_CHUNKS):
+        if len(header := file.read(chunk.size)) < chunk.size:
+            return
         (name, length), at = chunk.unpack(header), file.tell()
         if name == b"ds64":
             long_size = int.from_bytes(file.read(16)[8:], "little")

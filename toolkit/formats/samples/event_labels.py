@@ -1,6 +1,6 @@
 """When things happen in recordings: Audacity's label files, tables, and MLPerf's JSON."""
 
-import json
+import io
 import math
 import re
 import unicodedata
@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
-from tinykiln.formats.files import reading, text_encoding
+from tinykiln.formats.files import NOT_ASCII, read_json, reading
 from tinykiln.formats.samples.audio_file import FORMATS, AudioFile
 from tinykiln.formats.samples.columns import column_words
 from tinykiln.formats.samples.numbers import any_number, decimal_marks, read_number
-from tinykiln.formats.samples.table import Row, text_rows
+from tinykiln.formats.samples.table import Row, first_rows, text_rows
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".json")
 _UNIT = r"(?: ?(?:in )?(s|secs?|seconds|ms|millis|milliseconds|samples?|frames?))?"
@@ -29,6 +29,7 @@ _ROLES = {
     ),
 }
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d*)?)")
+_START_BYTES = 2**16
 _SLACK = 0.05
 """Seconds by which a label may run past the end, as rounding makes it."""
 _FORM = "Give each event a line with its start and end in seconds, and a name; or pass --labels none."
@@ -65,7 +66,7 @@ def find_marks(
     index, marks = _Index(audio), dict[Path, list[Mark]]()
     for path in [chosen] if chosen else beside:
         own = index.owner_of(path) or (audio[0] if chosen and len(audio) == 1 else None)
-        if not (own or chosen or index.is_named_in(path)):
+        if not (own or chosen or _holds_labels(path)):
             continue
         if own and path.is_file() and not path.stat().st_size:
             marks.setdefault(own.path, [])
@@ -129,23 +130,6 @@ class _Index:
         found = (each for each in named if each.path.parent == path.parent)
         return None if path.suffix.lower() == ".json" else next(found, None)
 
-    def is_named_in(self, path: Path) -> bool:
-        """Whether it holds labels, and is not a note or a list of files."""
-        try:
-            if path.stat().st_size > limits.EVENT_LABEL_BYTES:
-                return False
-            if path.suffix.lower() == ".json":
-                return b'"detection_windows"' in path.read_bytes()
-            rows = [cells for _, cells in text_rows(path)]
-        except (InputError, OSError):
-            return False
-        if any({"file", "start"} <= _roles(cells).keys() for cells in rows[:20]):
-            return True
-        is_table = path.suffix.lower() != ".txt" and any(
-            {"file", "label"} <= _roles(x).keys() for x in rows[:20]
-        )
-        return is_table or any(_is_audio(x[0]) and len(x) > 1 and _is_time(x[1]) for x in rows[:20])
-
     def find(self, entry: _Entry, table: Path) -> AudioFile | None:
         """By as much of the end of its path as tells it from the others."""
         *folders, name = PurePosixPath(_folded(entry.file)).parts or [""]
@@ -157,6 +141,24 @@ class _Index:
         if len(found) > 1 and len(found := [x for x in found if x.path.parent == table.parent]) != 1:
             raise InputError(f"{entry.place}: several recordings are named {entry.file!r}", "Add its folder.")
         return found[0] if found else None
+
+
+def _holds_labels(path: Path) -> bool:
+    """And is not a note or a list of files. The ASCII at its start tells, whatever its encoding or size."""
+    try:
+        with path.open("rb") if path.is_file() else io.BytesIO() as file:
+            start = file.read(_START_BYTES).translate(None, NOT_ASCII).decode()
+    except OSError:
+        return False
+    if path.suffix.lower() == ".json":
+        return '"detection_windows"' in start
+    rows, is_table = first_rows(start, _is_known), path.suffix.lower() != ".txt"
+    return any(
+        {"file", "start"} <= _roles(cells).keys()
+        or (_is_audio(cells[0]) and len(cells) > 1 and _is_time(cells[1]))
+        or (is_table and {"file", "label"} <= _roles(cells).keys())
+        for cells in rows
+    ) or (is_table and _are_clips(rows))
 
 
 def _checked_times(entry: _Entry, audio: AudioFile) -> tuple[float, float] | None:
@@ -177,16 +179,16 @@ def _checked_times(entry: _Entry, audio: AudioFile) -> tuple[float, float] | Non
 
 
 def _from_json(path: Path) -> Iterator[_Entry]:
+    found, fault = read_json(path), "this is not a list of recordings with their events"
     try:
-        for number, each in enumerate(json.loads(path.read_text(text_encoding(path))), start=1):
-            place, file = f"entry {number}", str(each["wav_file"])
-            yield _Entry(place, file)
+        for number, each in enumerate(found, start=1):
+            place = f"entry {number}"
+            fault = f'{place} is not a "wav_file" with its "detection_windows" in seconds'
+            yield _Entry(place, file := str(each["wav_file"]))
             yield from (_Entry(place, file, "", (float(a), float(b))) for a, b in each["detection_windows"])
-    except (KeyError, OverflowError, RecursionError, TypeError, ValueError):
-        raise InputError(
-            "this is not a list of recordings with their events",
-            'Write [{"wav_file": "a.wav", "detection_windows": [[1.0, 1.6]]}], or a CSV file.',
-        ) from None
+    except (KeyError, OverflowError, TypeError, ValueError):
+        remedy = 'Write [{"wav_file": "a.wav", "detection_windows": [[1.0, 1.6]]}], or a CSV file.'
+        raise InputError(fault, remedy) from None
 
 
 def _roles(cells: Sequence[str]) -> dict[str, tuple[int, str]]:
@@ -211,9 +213,21 @@ def _is_audio(cell: str) -> bool:
     return cell.lower().endswith(tuple(FORMATS))
 
 
+def _is_known(cells: Sequence[str]) -> bool:
+    """A header, or a row that starts with its recording."""
+    return len(_roles(cells)) > 1 or (len(cells) > 1 and _is_audio(cells[0]))
+
+
+def _are_clips(rows: Sequence[Sequence[str]]) -> bool:
+    """Each has a recording and its class's name. A second recording would be a noisy copy, say."""
+    return bool(rows) and all(
+        len(x) == 2 and _is_audio(x[0]) and not (_is_time(x[1]) or _is_audio(x[1])) for x in rows
+    )
+
+
 def _from_table(path: Path) -> Iterator[_Entry]:
     # Audacity puts a label's frequencies on a line of their own, after a backslash.
-    rows = [row for row in text_rows(path) if row[1][0] != "\\"]
+    rows = [row for row in text_rows(path, _is_known) if row[1][0] != "\\"]
     mark = decimal_marks(cell for _, cells in rows for cell in cells)
     decimal = mark.pop() if len(mark) == 1 else None
     for at, (_, cells) in enumerate(rows):
@@ -222,6 +236,9 @@ def _from_table(path: Path) -> Iterator[_Entry]:
             yield from (_entry(row, roles, decimal) for row in rows[at + 1 :] if row[1] != cells)
             return
     titles = next((at for at, (_, x) in enumerate(rows) if _is_audio(x[0]) or any(map(_is_time, x))), 0)
+    if _are_clips([cells for _, cells in rows[titles:]]):
+        yield from (_Entry(f"line {line}", file, label) for line, (file, label) in rows[titles:])
+        return
     for line, cells in rows[titles:]:
         first = int(_is_audio(cells[0]))
         times = 2 if len(cells) > first + 1 and _is_time(cells[first + 1]) else 1

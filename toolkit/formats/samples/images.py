@@ -120,6 +120,7 @@ def stored_image(path: Path) -> Iterator["Image.Image"]:
     """Its pixels are read when they are needed, so it explains the faults of the block too."""
     from PIL import Image
 
+    limits.enforce(path.stat().st_size, limits.SAMPLE_BYTES, "bytes in a picture's file", "Scale it down.")
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             image = Image.open(file, formats=sorted(set(FORMATS.values())))

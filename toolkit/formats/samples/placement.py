@@ -15,6 +15,8 @@ from tinykiln.formats.samples.shapes import without_units
 from tinykiln.graph import Array, Graph, Shape
 from tinykiln.metrics.overlap import Boxes
 
+LAST_CLASS = 2**53
+"""A float holds every whole number up to it."""
 UNLABELLED = -1
 """In a mask, where a letterbox has its border."""
 

@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,8 @@ Row = tuple[int, list[str]]
 
 _SEPARATORS = "\t;|, "
 _PROBE_LINES = 100
+_TITLE_LINES = 20
+"""A small table's header lies within so many."""
 _PROBE_CHARACTERS = 2**18
 _LEAST_PROBE_LINES = 12
 _SAVE_REMEDY = 'Save it as "CSV UTF-8", with a row for each sample or time step.'
@@ -92,14 +94,28 @@ def find_table(path: Path) -> tuple[TableFile, list[list[str]]]:
     return table, [[*cells, *[""] * width][:width] for cells in first]
 
 
-def text_rows(path: Path) -> list[Row]:
-    """All rows but comments, of a small table whose rows may differ in width."""
+def text_rows(path: Path, is_known: Callable[[list[str]], bool]) -> list[Row]:
+    """All rows but comments, of a small table whose rows may differ in width, and may hold no numbers.
+
+    `is_known` tells a row that was cut at the right separator, such as the header.
+    """
     lines = list(_lines(path, text_encoding(path)))
-    probe = [line for line in lines if line.strip(_SEPARATORS + "\r\n")][:_PROBE_LINES]
-    separator = _separator(
-        probe, otherwise=next((x for x in "\t;," if all(x in line for line in probe[-2:])), ";")
-    )
-    return [row for row in _rows(lines, separator) if not _is_comment(row[1])]
+    return [row for row in _rows(lines, _text_separator(lines, is_known)) if not _is_comment(row[1])]
+
+
+def first_rows(text: str, is_known: Callable[[list[str]], bool]) -> list[list[str]]:
+    """As `text_rows`, for the start of a file that may be no table."""
+    lines = text.splitlines()
+    rows = (cells for _, cells in _rows(lines, _text_separator(lines, is_known), whole=False))
+    return list(itertools.islice((cells for cells in rows if not _is_comment(cells)), _TITLE_LINES))
+
+
+def _text_separator(lines: Iterable[str], is_known: Callable[[list[str]], bool]) -> str:
+    probe = list(itertools.islice((x for x in lines if x.strip(_SEPARATORS + "\r\n")), _PROBE_LINES))
+    for separator in _SEPARATORS.strip(" "):
+        if any(is_known(cells) for _, cells in _rows(probe[:_TITLE_LINES], separator, whole=False)):
+            return separator
+    return _separator(probe, next((x for x in "\t;," if all(x in line for line in probe[-2:])), ";"))
 
 
 def _lines(path: Path, encoding: str) -> Generator[str, None, None]:
