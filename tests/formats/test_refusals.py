@@ -5,7 +5,7 @@ import pytest
 
 from support import onnx_models
 from support.tflite_files import dense_graph, operator_code, packed, saved, unpacked
-from tinykiln import ops
+from tinykiln import deploy, ops
 from tinykiln.errors import InputError, UnsupportedError
 from tinykiln.formats import load_model, onnx, tflite
 from tinykiln.graph import ElementType, Graph, TensorType
@@ -70,3 +70,8 @@ def test_a_refusal_is_short_however_much_is_unsupported():
     assert rest.startswith("  and 93 more: own:Op7, own:Op8,")
     assert len(str(caught.value)) < 1000
     assert len(caught.value.remedy.splitlines()) == 1
+
+
+def test_a_model_with_no_inputs_is_refused(tmp_path):
+    with pytest.raises(InputError, match="the model has no inputs"):
+        deploy(onnx_models.saved(onnx_models.model("() => (y) { y = Neg(w) }", w=(3,)), tmp_path))

@@ -69,6 +69,10 @@ def open_model(
 ) -> OpenedModel:
     file = plain_model(path, signature).ended_at(end_at)
     imported, fixed = file.imported(input_shape, input_value)
+    if not imported.inputs:
+        raise InputError(
+            f"{path}: the model has no inputs", "Export it with the tensor that it should read as an input."
+        )
     pairs = [_read_pair(text, imported, fixed) for text in state]
     return OpenedModel(path, imported, with_pairs(imported, pairs), pairs, fixed, file)
 

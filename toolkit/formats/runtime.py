@@ -119,7 +119,7 @@ class Runtime:
         wanted = np.array(tensors, np.int64)
         for inputs in stacks:
             done = self._reply() if self._is_owed else None
-            self._send("run_each", [wanted, np.full(len(inputs[0]), resets), *inputs])
+            self._send("run_each", [wanted, np.full(len(inputs[0]) if inputs else 1, resets), *inputs])
             if done is not None:
                 yield done
         if self._is_owed:

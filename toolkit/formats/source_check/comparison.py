@@ -96,6 +96,11 @@ class TfliteComparison:
     has_seen_numbers: bool = field(default=False, init=False)
 
     @property
+    def _count(self) -> int:
+        """A model with no inputs runs once."""
+        return len(self.samples[0]) if self.samples else 1
+
+    @property
     def _shapes(self) -> list[Shape]:
         return [x.shape for x in with_fixed([x.type.zeros() for x in self.graph.inputs], self.fixed)]
 
@@ -154,18 +159,18 @@ class TfliteComparison:
                     elif difference := _difference(ours, expected):
                         yield layer, difference
             for layer, total in unjudged.items():
-                self.unjudged_gaps[layer] += total / len(self.samples[0])
+                self.unjudged_gaps[layer] += total / self._count
 
         for start, inputs, theirs in self._runs(runtime, compared):
             self.has_seen_numbers |= any(has_numbers(theirs[tensor]) for tensor in graph.outputs)
             given = dict(zip(graph.inputs, inputs, strict=True)) | state
             if next(in_layers(values := dict(given), theirs), None):
-                for at in range(len(inputs[0])):
+                for at in range(len(inputs[0]) if inputs else 1):
                     for layer, difference in in_layers(values := _one(given, at), _one(theirs, at)):
                         yield f"{layer}, sample {start + at}: {difference}"
             if self.sequence:
                 state = {variable: values[new] for variable, new in graph.updates.items()}
-            if only_floats(graph):
+            if inputs and only_floats(graph):
                 whole = execute_stacked(graph, inputs, own_state if self.sequence else None)
                 for tensor, ours in zip(graph.outputs, whole, strict=True):
                     if tensor not in unbounded:
@@ -231,7 +236,7 @@ class TfliteComparison:
         runtime.load(model, self._shapes)
         has_state = bool(self.graph.updates)
         size = 1 if has_state and self.sequence else stack_size(self.graph)
-        starts = range(0, len(self.samples[0]), size)
+        starts = range(0, self._count, size)
         stacks = [[x[start : start + size] for x in self.samples] for start in starts]
         fixed = {position: np.asarray(value)[None] for position, value in self.fixed.items()}
         whole = ([repeated(x, len(each[0])) for x in with_fixed(each, fixed)] for each in stacks)
