@@ -1,17 +1,16 @@
 """Reads a tinykiln.toml. Its keys and their types are those of the commands' own flags."""
 
 import csv
-import difflib
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_origin
 
 from tinykiln.boards.files import built_in_keys
 from tinykiln.boards.toml import read_toml
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 
 FILE_NAME = "tinykiln.toml"
 FORMAT = 1
@@ -59,7 +58,9 @@ def read_project(path: Path, commands: Mapping[str, list[Flag]]) -> Project:
         elif key in commands:
             raise InputError(f"{path}: {typed} must be a table.", f"Write [{key}], with its keys below it.")
         else:
-            remedy = f"{_guess(key, commands)}A table is named after a command: {', '.join(commands)}."
+            remedy = (
+                f"{did_you_mean(key, commands, 0.5)}A table is named after a command: {', '.join(commands)}."
+            )
             raise InputError(f"{path}: the table {typed!r} is unknown.", remedy)
     return Project(path, _read_table(path, shared, every_flag, None, every_flag), own)
 
@@ -85,7 +86,7 @@ def _read_table(
                 raise InputError(f"{where} is no option of `tinykiln {command}`.", remedy)
             remedy = f"The keys are the flags of `tinykiln {command or 'COMMAND'} --help`."
             raise InputError(
-                f"{where} is unknown.", _guess(key, [*known, *["format"] * (not command)]) + remedy
+                f"{where} is unknown.", did_you_mean(key, [*known, *["format"] * (not command)], 0.5) + remedy
             )
         if flag.name in values:
             raise InputError(f"{where} sets an option a second time.", "Keep one.")
@@ -96,11 +97,6 @@ def _read_table(
         if flag.type is bool and f"--{key}" not in flag.spellings:
             values[flag.name] = not value
     return values
-
-
-def _guess(key: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(key[:100], list(known), n=1, cutoff=0.5)
-    return f"Did you mean {close[0]}? " if close else ""
 
 
 class _WrongTypeError(Exception):

@@ -1,9 +1,8 @@
 """Front ends and decision rules in files: presets, TOML stage lists, models and microWakeWord's JSON."""
 
-import difflib
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -11,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from tinykiln.boards.toml import MOST_BYTES, read_toml
-from tinykiln.errors import InputError
+from tinykiln.errors import InputError, did_you_mean
 from tinykiln.formats import limits
 from tinykiln.formats.files import read_json, reading
 from tinykiln.formats.models import is_onnx, self_contained
@@ -120,7 +119,7 @@ def read_front_end(given: str, sample_rate: float | None = None, hop: int | None
     path, name = preset or Path(given), preset.stem if preset else given
     if not (preset or path.suffix or os.path.isfile(path)):  # noqa: PTH113 (Path.is_file raises on a long name)
         others = "a camera such as rgb565:320x240, or a .toml or model file"
-        remedy = f"{_nearest(given, PRESETS)}Give one of {', '.join(PRESETS)}, {others}."
+        remedy = f"{did_you_mean(given, PRESETS)}Give one of {', '.join(PRESETS)}, {others}."
         raise InputError(f"There is no front end named {given!r}.", remedy)
     if path.suffix.lower() in _MODEL_SUFFIXES:
         return _of_model(path, sample_rate, hop)
@@ -210,7 +209,9 @@ def _stage(table: Mapping[str, Any], where: str) -> Stage:
     kind = str(table.get("kind", ""))
     if (stage := STAGES.get(kind.replace("_", "-").replace("ize", "ise"))) is None:
         fault = f"there is no stage of the kind {kind!r}" if kind else "it has no kind"
-        raise InputError(f"{where}: {fault}.", f"{_nearest(kind, STAGES)}The kinds are {', '.join(STAGES)}.")
+        raise InputError(
+            f"{where}: {fault}.", f"{did_you_mean(kind, STAGES)}The kinds are {', '.join(STAGES)}."
+        )
     return _validated(stage, {key: x for key, x in table.items() if key != "kind"}, f"{where} ({stage.kind})")
 
 
@@ -235,17 +236,11 @@ def _validated(keys: type[_Model], table: object, where: str) -> _Model:
     where += ", [decision]" * is_inner
     if first["type"] == "extra_forbidden":
         listed = f"The keys are {', '.join(known)}." if known else "It takes none."
-        raise InputError(f"{where}: there is no key {key!r}.", f"{_nearest(key, known)}{listed}")
+        raise InputError(f"{where}: there is no key {key!r}.", f"{did_you_mean(key, known)}{listed}")
     if first["type"] == "missing":
         raise InputError(f"{where}: it needs the key {key!r}.", "Add it.")
     raise InputError(
         f"{where}: {key} cannot be {first['input']!r:.60}.", first["msg"].replace("Input ", "It ", 1) + "."
-    )
-
-
-def _nearest(word: str, known: Iterable[str]) -> str:
-    return "".join(
-        f"Did you mean {each}? " for each in difflib.get_close_matches(word[:80].lower(), list(known), 1)
     )
 
 
