@@ -256,7 +256,8 @@ def _coco_boxes(
     """They follow a picture that was scaled after it was labelled. A size may be negative."""
     placement, table = place(picture), np.array([x.bbox for x in marks]).reshape(-1, 4)
     scale = np.divide(placement.size, (image.width, image.height)) if image.width and image.height else (1, 1)
-    corners = np.hstack(np.sort([table[:, :2], table[:, :2] + table[:, 2:]], axis=0)) * np.tile(scale, 2)
+    start, end = table[:, :2], table[:, :2] + table[:, 2:]
+    corners = np.hstack([np.minimum(start, end), np.maximum(start, end)]) * np.tile(scale, 2)
     return [placement.boxes([x.category_id for x in marks], corners, [x.iscrowd for x in marks])]
 
 

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -196,7 +197,7 @@ class TfliteComparison:
             made = {x.node for x in waiting.pop().inputs if x not in theirs and x.node.inputs} - parts
             parts |= made
             waiting += made
-        for way in (*ways, lambda part: part.op):
+        for way in (*ways, attrgetter("op")):
             own, kinds = dict(values), set()
             for part in (each for each in self.graph.layers if each in parts):
                 op = way(part)
