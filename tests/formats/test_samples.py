@@ -111,6 +111,19 @@ def test_a_damaged_file_gives_only_input_errors(tmp_path, save):
             load_samples(path, model())
 
 
+def test_a_header_or_a_label_that_cannot_be_is_refused(tmp_path):
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\x02\x00\xff\xff\xff\xff{}")
+    np.savez(tmp_path / "b.npz", x=REAL, y=np.full(len(REAL), 2**31, "<u4").view("<U1"))
+    tracemalloc.start()
+    try:
+        for name in ("a.npy", "b.npz"):
+            with pytest.raises(InputError, match="not an intact"):
+                load_samples(tmp_path / name, model())
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
 def test_the_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "zeros.npz", x=np.zeros((10_000, 2, 3)))
     monkeypatch.setattr(limits, "SAMPLE_BYTES", 100_000)

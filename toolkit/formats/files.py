@@ -25,7 +25,9 @@ def text_encoding(path: Path) -> str:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(text_encoding(path)))
+        found = json.loads(path.read_text(text_encoding(path)))
+        json.dumps(found, ensure_ascii=False).encode()  # An escape may stand for half of a character.
+        return found
     except (ValueError, RecursionError) as error:
         remedy = "Correct it there. JSON takes double quotes, and no comment or trailing comma."
         raise InputError(f"this is not valid JSON: {error}", remedy) from None

@@ -135,14 +135,18 @@ def _yolo_boxes(path: Path | None, picture: Path, place: Callable[[Path], Placem
         with reading(path):
             limits.enforce(path.stat().st_size, limits.YOLO_BYTES, "bytes of labels", _YOLO_REMEDY)
             lines = enumerate(path.read_text(text_encoding(path)).splitlines(), start=1)
-            rows = [_yolo_row(line, cells) for line, text in lines if (cells := _yolo_cells(text))]
+            rows = [
+                _yolo_row(line, cells)
+                for line, text in lines
+                if (cells := _yolo_cells(text)) and cells[0] != "#"
+            ]
     table, placement = np.array(rows).reshape(-1, 5), place(picture)
     return [placement.boxes(table[:, 0], table[:, 1:] * np.tile(placement.size, 2))]
 
 
 def _yolo_cells(text: str) -> list[str]:
     """A comma marks decimals, unless nothing else separates the numbers."""
-    cells = [cell for word in re.split(r"[\s;|]+", text.partition("#")[0]) if (cell := word.strip(',"'))]
+    cells = [cell for word in re.split(r"[\s;|]+", text) if (cell := word.strip(',"'))]
     return [cell.strip('"') for cell in cells[0].split(",")] if len(cells) == 1 else cells
 
 

@@ -1,5 +1,6 @@
 """Samples in .npy and .npz files, read a chunk at a time."""
 
+import io
 import math
 import sys
 import zipfile
@@ -29,6 +30,7 @@ from tinykiln.metrics import target_sizes
 from tinykiln.metrics.overlap import Boxes
 
 _CHUNK_BYTES = 2**18
+_HEADER_BYTES = 2**16
 _UNREADABLE = (
     EOFError,
     KeyError,
@@ -181,8 +183,11 @@ def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 
 def _header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
+    """numpy would make room for a header of any length before it looks at it."""
     major, _ = npy.read_magic(stream)
-    return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
+    length = stream.read(2 if major == 1 else 4)
+    header = io.BytesIO(length + stream.read(min(int.from_bytes(length, "little"), _HEADER_BYTES)))
+    return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(header)
 
 
 def _contents(path: Path) -> dict[str, _Stored]:
@@ -287,12 +292,17 @@ def _is_one_hot(row: Array) -> bool:
     return bool(row.min() >= 0 and abs(float(row.sum()) - 1) <= 0.01)
 
 
+def _text(row: Array) -> str:
+    """numpy would make a string of any numbers, even of those that are no characters."""
+    return row.astype(f"<U{row.itemsize}").tobytes().decode("utf-32-le").rstrip("\0")
+
+
 def _labels(array: _Stored, count: int, classes: int) -> list[str]:
     _check_kind("the array of labels", array, "biufSU", _LABEL_REMEDY)
     is_text = array.dtype.kind in "SU"
     if without_units(array.shape) == without_units((count,)):
         with _explained():
-            values = (row.astype(str if is_text else float).item() for row in array.rows(count))
+            values = (_text(row) if is_text else row.astype(float).item() for row in array.rows(count))
             return [sys.intern(str(value).strip().removesuffix("" if is_text else ".0")) for value in values]
     if is_text or without_units(array.shape) != without_units((count, classes)):
         raise InputError(

@@ -7,11 +7,12 @@ from pathlib import Path
 from tinykiln.errors import InputError
 from tinykiln.formats import limits
 from tinykiln.formats.files import read_json, reading, text_encoding
+from tinykiln.formats.samples.classes import plain_label
+from tinykiln.formats.samples.columns import column_words
+from tinykiln.formats.samples.table import TITLE_LINES, text_rows
 
-_NUMBERED = (
-    re.compile(r'"?(?P<number>\d{1,9})"?[\s:,;]+(?P<name>.+)'),
-    re.compile(r'(?P<name>.+?)\s*[\t:,;]\s*"?(?P<number>\d{1,9})"?'),
-)
+_NUMBERED = re.compile(r"(\d{1,9})[\s:,;]+(.+)")
+_NAME_COLUMN = re.compile(r"((class|display|label|category) )?name|label|class|category")
 
 
 def read_class_names(path: Path) -> str | list[str]:
@@ -21,19 +22,36 @@ def read_class_names(path: Path) -> str | list[str]:
         text = path.read_text(text_encoding(path))
         if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
             return _from_json(read_json(path))
-        lines = list(filter(None, (line.strip().rstrip(",;") for line in text.splitlines())))
-    if len(lines) == 1:
-        return lines[0]
-    names = _numbered(lines) or (len(lines) > 2 and _numbered(lines[1:])) or lines  # below a header
-    return [x[1:-1].replace('""', '"') if re.fullmatch(r'".*"', x) else x for x in names]
+        lines = list(filter(None, (line.strip() for line in text.splitlines())))
+        if len(lines) == 1:
+            return lines[0]
+        if path.suffix.lower() in (".csv", ".tsv"):
+            lines = list(filter(None, (line.rstrip(",;").strip('"') for line in lines)))
+            if not any(separator in line for line in lines for separator in "\t;|,"):
+                return [x for at, x in enumerate(lines) if at or not _NAME_COLUMN.fullmatch(column_words(x))]
+            if names := _from_table(path):
+                return names
+    numbered = [(each[1], each[2]) for each in map(_NUMBERED.fullmatch, lines) if each]
+    return (_in_order(numbered) if len(numbered) == len(lines) else []) or lines
 
 
-def _numbered(lines: Sequence[str]) -> list[str]:
-    """Empty unless each line has a class's number, first or last."""
-    for pattern in _NUMBERED:
-        found = [each for each in map(pattern.fullmatch, lines) if each]
-        if len(found) == len(lines) and (names := _in_order([(x["number"], x["name"]) for x in found])):
-            return names
+def _has_number(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and any(plain_label(cell).isdecimal() for cell in cells)
+
+
+def _from_table(path: Path) -> list[str]:
+    """Empty unless a column numbers all rows below its title."""
+    rows = [cells for _, cells in text_rows(path, _has_number)]
+    for start in range(min(len(rows) - 1, TITLE_LINES)):
+        columns = list(zip(*rows[start:], strict=False))
+        numbers = [[plain_label(cell) for cell in column] for column in columns]
+        counting = [at for at, each in enumerate(numbers) if _in_order([(x, x) for x in each])]
+        if counting and (others := [at for at in range(len(columns)) if at not in counting]):
+            titles = [column_words(cell) for cells in rows[:start][-1:] for cell in cells]
+            named = [at for at in others if at < len(titles) and _NAME_COLUMN.fullmatch(titles[at])] or others
+            if len(named) > 1:
+                raise InputError("several columns could hold the classes' names", "Give one the title name.")
+            return _in_order(list(zip(numbers[counting[0]], columns[named[0]], strict=True)))
     return []
 
 

@@ -19,7 +19,7 @@ Row = tuple[int, list[str]]
 
 _SEPARATORS = "\t;|, "
 _PROBE_LINES = 100
-_TITLE_LINES = 20
+TITLE_LINES = 20
 """A small table's header lies within so many."""
 _PROBE_CHARACTERS = 2**18
 _LEAST_PROBE_LINES = 12
@@ -107,13 +107,13 @@ def first_rows(text: str, is_known: Callable[[list[str]], bool]) -> list[list[st
     """As `text_rows`, for the start of a file that may be no table."""
     lines = text.splitlines()
     rows = (cells for _, cells in _rows(lines, _text_separator(lines, is_known), whole=False))
-    return list(itertools.islice((cells for cells in rows if not _is_comment(cells)), _TITLE_LINES))
+    return list(itertools.islice((cells for cells in rows if not _is_comment(cells)), TITLE_LINES))
 
 
 def _text_separator(lines: Iterable[str], is_known: Callable[[list[str]], bool]) -> str:
     probe = list(itertools.islice((x for x in lines if x.strip(_SEPARATORS + "\r\n")), _PROBE_LINES))
     for separator in _SEPARATORS.strip(" "):
-        if any(is_known(cells) for _, cells in _rows(probe[:_TITLE_LINES], separator, whole=False)):
+        if any(is_known(cells) for _, cells in _rows(probe[:TITLE_LINES], separator, whole=False)):
             return separator
     return _separator(probe, next((x for x in "\t;," if all(x in line for line in probe[-2:])), ";"))
 

@@ -197,7 +197,8 @@ class TfliteComparison:
             made = {x.node for x in waiting.pop().inputs if x not in theirs and x.node.inputs} - parts
             parts |= made
             waiting += made
-        for way in (*ways, attrgetter("op")):
+        as_ours: Variant = attrgetter("op")
+        for way in (*ways, as_ours):
             own, kinds = dict(values), set()
             for part in (each for each in self.graph.layers if each in parts):
                 op = way(part)
