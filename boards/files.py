@@ -28,7 +28,7 @@ KEYS_REMEDY = "docs/boards.md lists the keys of a board file."
 
 
 def list_boards() -> "list[Board]":
-    """The built-in boards."""
+    """List the built-in boards. The attributes of each `Board` are the keys of a board file."""
     return [_load(path) for path in _built_in().values()]
 
 

@@ -22,13 +22,14 @@ _LOW_USE = 1 / 32
 
 _WAITS = "over half of that is spent waiting for flash or DRAM"
 _IDLES = (
-    "under a thirtieth of the multipliers work. Channels in multiples of 16 and strides up to 3 fill more"
+    "under a thirtieth of the multipliers are busy. Channels in multiples of 16 and strides up to 3 use "
+    "more of them"
 )
 _PASSES = "the NPU has no such operation, and makes several passes over the data"
 _INSTEAD = {
     "PRELU": "A RELU or a LEAKY_RELU would cost next to nothing",
-    "LOGISTIC": "In int8 it is one table",
-    "TANH": "In int8 it is one table",
+    "LOGISTIC": "In int8 it is a single table lookup",
+    "TANH": "In int8 it is a single table lookup",
 }
 _NO_PRODUCT = "this NPU multiplies two tensors one column at a time. An Ethos-U85 has an operation for it"
 
@@ -91,6 +92,6 @@ def float_edge_warnings(graph: Graph, library: Library, jobs: Sequence[Job]) -> 
     widest = max((x.element_type for x in ends), key=lambda type: type.size)
     return (
         f"Converting the float inputs and outputs takes the CPU about {cycles:,} cycles, "
-        f"{'more than' if cycles > network else 'beside'} the NPU's {network:,} for the network. "
+        f"{'more than' if cycles > network else 'compared with'} the NPU's {network:,} for the network. "
         f"--io {widest} removes that work, and the header then gives the scales.",
     )

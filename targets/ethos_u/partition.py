@@ -91,6 +91,6 @@ def _failure(failure: VelaFailure, layers: Sequence[Node]) -> UnsupportedError:
     )
     return UnsupportedError(
         f"Vela, Arm's compiler for the NPU, {failure} on {what}.",
-        "Check that ethos-u-vela is installed whole, and any --vela-config file. If other models compile, "
-        "the fault is Vela's: change that part of the model, or compile with --cpu alone.",
+        "Check that ethos-u-vela is installed correctly, and check any --vela-config file. If other models "
+        "compile, the fault is Vela's: change that part of the model, or compile with --cpu alone.",
     )

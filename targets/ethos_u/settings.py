@@ -84,8 +84,8 @@ def read_settings(options: NpuOptions) -> Settings:
     for area, allowed in _AREAS.items():
         if (memory := settings.memory(area)) not in allowed:
             raise InputError(
-                f"The memory mode {memory_mode} has its {area} on {mode[area]}, which {system_config} leads "
-                f"to {memory}. It must be {' or '.join(allowed)}.",
+                f"The memory mode {memory_mode} has its {area} on {mode[area]}, which {system_config} "
+                f"connects to {memory}. It must be {' or '.join(allowed)}.",
                 remedy,
             )
     if npu.family == "u55" and "Axi1" in (mode["arena_mem_area"], mode["cache_mem_area"]):

@@ -14,34 +14,42 @@ class NpuLayer:
     macs: int
     cycles: int
     sram_bytes: int
+    """Its traffic to SRAM."""
     external_bytes: int
-    """The traffic to flash or DRAM, as `sram_bytes` is that to SRAM."""
+    """Its traffic to flash or DRAM."""
     remark: str | None
     """Why it is slow on this NPU, if it is."""
 
 
 @dataclass(frozen=True)
 class NpuRegion:
-    """Layers that the NPU runs in one job. The library's layer of this name makes the call."""
+    """Layers that the NPU runs in one job. Sizes are in bytes."""
 
     name: str
+    """The name of the library's layer that starts the job."""
     layers: tuple[str, ...]
+    """The names of the model's layers in it."""
     operators: tuple[str, ...]
-    """One for each layer."""
+    """The operator of each of those layers."""
     macs: int
     cycles: int
     """Vela's estimate, in cycles of the NPU's clock."""
     scratch: int
-    """The bytes of the arena that the job works in, with its inputs and outputs."""
+    """The part of the arena that the job works in, with its inputs and outputs."""
     fast_memory: int
+    """The dedicated SRAM that it needs."""
     weights: int
+    """The size of its weights."""
     stream: int
+    """The size of its command stream."""
     costs: tuple[NpuLayer, ...] = ()
-    """One for each layer. Empty in a folder that an earlier version exported."""
+    """The cost of each layer. Empty in a folder that an earlier version exported."""
 
 
 @dataclass(frozen=True)
 class CpuLayer:
+    """A layer that stays on the CPU."""
+
     name: str
     operator: str
     macs: int

@@ -154,6 +154,6 @@ def _reason(log: str) -> str:
     """Vela prints what it found, if anything, and then the rule."""
     found = re.search(r"^Reason: (.*?)(?=^Warning|\Z)", log, re.MULTILINE | re.DOTALL)
     if not found or found[1].startswith("Unsupported opType"):
-        return "Vela has no form of it for this NPU"
+        return "Vela does not support it on this NPU"
     first, *rule = (" ".join(line.split()).rstrip(".") for line in found[1].strip().splitlines())
     return f"Vela refuses it: {first}" + (f" ({' '.join(filter(None, rule))})" if rule else "")

@@ -160,7 +160,7 @@ def test_padding_is_named_and_measured_and_must_not_be_left_unsaid(tmp_path):
     check, loaded = check_of(path, count=12, pulse=2)
     findings = findings_in_the_executor(check, loaded)
     assert (findings.failures, findings.stream.edge_difference > 0.1) == ([], True)
-    assert "padding at a window's edges in y" in dict(stream_facts(findings.stream))["Edges"]
+    assert "padding at a window's edges in y" in dict(stream_facts(findings.stream))["Window edges"]
     silent = stream_check.StreamCheck(
         loaded.reference, replace(loaded.stream, edge_layers=()), check.recording
     )
@@ -183,7 +183,7 @@ def test_a_loop_restarts_for_each_window(name):
         [],
         ["state"],
     )
-    assert "restarts the loop" in dict(stream_facts(findings.stream))["Edges"]
+    assert "restarts the loop" in dict(stream_facts(findings.stream))["Window edges"]
 
 
 @pytest.mark.parametrize("outputs", ["float[1, 2, 1] z", "float[1, 2, 1] z, float[1, 2, 9] y"])

@@ -242,7 +242,12 @@ def _locate(unit: BoardUnit | UserFirmware, on_step: OnStep) -> Port:
 
 def _cycle_power(unit: BoardUnit, on_step: OnStep) -> None:
     on_step(f"Cycling the power of {unit.board.name}")
-    run_program(unit.power_cycle, "power-cycle", POWER_CYCLE_SECONDS, "Check the unit's power_cycle command.")
+    run_program(
+        unit.power_cycle,
+        "power-cycle",
+        POWER_CYCLE_SECONDS,
+        "Check its power_cycle command in the rack file.",
+    )
 
 
 def _once_back(reach: Callable[[], T]) -> T:

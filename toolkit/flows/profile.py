@@ -180,7 +180,10 @@ def _traced_build(graph: Graph, build: Build, board: Board) -> tuple[Library, Im
         options = replace(build.options, trace=True, max_ram=max(0, ram), max_flash=max(0, flash))
         library = build_library(graph, options)
         image = link_image(library, board, traced=True)
-    remedy = "It fits without the code that times each layer. Profile it on an emulated or a larger board."
+    remedy = (
+        "The model fits only without the code that times each layer. Profile it on an emulated or a "
+        "larger board."
+    )
     check_fit(board, library, image, remedy)
     return library, image
 

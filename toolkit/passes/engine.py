@@ -26,7 +26,7 @@ def run_passes(graph: Graph, passes: Iterable[Pass]) -> None:
             graph.prune()
             verify_changes(graph, sound)
         except (GraphError, UnsupportedError) as error:
-            remedy = "This is a fault in tinykiln. Please report it, with the model."
+            remedy = "This is a bug in tinykiln. Please report it, with the model."
             raise GraphError(f"the pass {name!r} broke the graph: {error.message}", remedy) from error
 
 

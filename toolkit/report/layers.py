@@ -39,7 +39,10 @@ def loop_cells(layers: Sequence[Layer]) -> list[str]:
 def loop_notes(layers: Sequence[Layer]) -> list[str]:
     if not (numbers := _loop_numbers(layers)):
         return []
-    key = "Loop is a layer's loop, and the most times that it runs. MACs and cost cover them all."
+    key = (
+        "Loop shows the loop that a layer is in, and the most times that it runs. MACs and cost cover "
+        "all of those runs."
+    )
     return [key, *(f"Loop {number} is {name!r}." for name, number in numbers.items())]
 
 

@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
 
 def write_report(result: DeployResult | InspectResult | ProfileResult | QuantizeResult, path: StrPath) -> str:
-    """Write a result as one self-contained HTML page. Raises InputError if `path` cannot be written.
+    """Write a result of `deploy`, `validate`, `quantize_model`, `inspect_model` or `profile` as an HTML page.
 
     The page of a deployment has the cost and the quantization error of each layer if `deploy` was given
-    `profile=True`. Another file of that name is kept as a backup, which the returned note then names.
+    `profile=True`. If another file has that name, it is kept as a backup, and the returned note says where.
+    Raises `InputError` if `path` cannot be written.
     """
     check_report_path(Path(path))
     if isinstance(result, QuantizeResult):

@@ -42,7 +42,7 @@ def npu_facts(npu: "NpuResult | None") -> list[tuple[str, str]]:
         *rows,
         ("NPU memory", f"{memory}; {size(weights)} of weights and {size(stream)} of commands in flash"),
         ("NPU time", estimate(npu)),
-        *(("" if number else "Slow there", remark) for number, remark in enumerate(slow_layers(npu))),
+        *(("" if number else "Slow layers", remark) for number, remark in enumerate(slow_layers(npu))),
         ("Results", FUNCTIONAL if npu.functional_model else ""),
     ]
 
@@ -59,9 +59,9 @@ def cpu_columns(npu: "NpuResult") -> list[Column]:
             strict=True,
         )
     )
-    rows += [
-        ("decode", counted(decoding, "layer"), "they make the boxes or the class map, which the NPU cannot")
-    ] * bool(decoding)
+    rows += [("decode", counted(decoding, "layer"), "the NPU cannot decode boxes or a class map")] * bool(
+        decoding
+    )
     return [
         Column(title, [row[at] for row in rows]) for at, title in enumerate(("On the CPU", "Operator", "Why"))
     ]

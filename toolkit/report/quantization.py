@@ -44,7 +44,7 @@ def culprits(result: QuantizeResult) -> Iterator[Culprit]:
         elif result.mix and any(each.weights == "int4" for each in result.mix.layers):
             effect = ""
         else:
-            effect = "More bits for this layer alone gain little."
+            effect = "Giving more bits to this layer alone does not help much."
         flags = shell_words(advice.flags)
         yield Culprit(index, names[index], layer.operator, layer.share, advice.cause, flags, effect)
 

@@ -33,7 +33,7 @@ def facts(result: QuantizeResult) -> Iterator[tuple[str, str]]:
     parts = (f"{kind} in {counted(count, 'layer')}" for kind, count in sorted(kinds.items()))
     yield "Weights", ", ".join(parts) or "none needed four bits"
     if mix.max_flash:
-        hint = "" if mix.cpu else "; with --cpu or --board, the compiled library"
+        hint = "" if mix.cpu else "; add --cpu or --board to count the compiled library"
         yield "Budget", f"{mix.size:,} of {mix.max_flash:,} bytes, counting {counts(mix)}{hint}"
     if mix.chosen_on == "data":
         yield "Chosen on", f"--data, where {mix.data_measurements} models were measured"

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from tinykiln.errors import a_few
 from tinykiln.flows.results import EdgeLayer, StreamResult
 from tinykiln.report.layers import Column
 from tinykiln.report.names import short_names
 from tinykiln.report.units import counted
 
-FACTS_KEY = "Length is a tensor's frames in a recording of S frames. Delay counts its own frames."
+FACTS_KEY = "Length is how many frames a tensor has for a recording of S frames. Delay is in its own frames."
 
 
 def stream_facts(stream: StreamResult | None) -> list[tuple[str, str]]:
@@ -18,7 +19,7 @@ def stream_facts(stream: StreamResult | None) -> list[tuple[str, str]]:
         ("Stream", f"{pulse}, in place of a window of {stream.window:,}"),
         ("Delay", f"{counted(stream.delay, 'frame')} before the outputs are valid"),
         ("Saving", f"{times(stream.saving)}, {saving_basis(stream)}" if stream.saving else ""),
-        ("Edges", edges(stream)),
+        ("Window edges", edges(stream)),
         ("Edge difference", edge_difference(stream)),
     ]
 
@@ -46,7 +47,9 @@ def edges(stream: StreamResult) -> str:
     )
     differ = f"differ from rerunning each window, as {because}"
     if not redone:
-        return f"results {differ}" if because else "none, so the results equal those of rerunning each window"
+        return (
+            f"results {differ}" if because else "no effect: the results equal those of rerunning each window"
+        )
     equal = f"each call {redone}, so its result equals the window's (--stream-edges continuous costs less)"
     return f"{equal}; outputs that run along time {differ}" if because else equal
 
@@ -54,7 +57,7 @@ def edges(stream: StreamResult) -> str:
 def _by_cause(layers: Sequence[EdgeLayer], **phrases: str) -> str:
     names = short_names([layer.name for layer in layers], [layer.operator for layer in layers])
     named = {
-        phrase: ", ".join(name for name, layer in zip(names, layers, strict=True) if layer.cause == cause)
+        phrase: a_few([name for name, layer in zip(names, layers, strict=True) if layer.cause == cause])
         for cause, phrase in phrases.items()
     }
     return " and ".join(f"{phrase} {listed}" for phrase, listed in named.items() if listed)
@@ -82,5 +85,5 @@ def fact_columns(stream: StreamResult) -> list[Column]:
         Column("Axis", [str(x.axis) for x in tensors], numeric=True),
         Column("Length", [x.length for x in tensors]),
         Column("Delay", [str(x.delay) for x in tensors], numeric=True),
-        Column("", ["< a head keeps a window of it" * x.head for x in tensors]),
+        Column("", ["< a whole window is kept" * x.head for x in tensors]),
     ]

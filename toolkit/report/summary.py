@@ -40,7 +40,7 @@ def boards_summary(boards: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [
         *table([("Board", "CPU", "NPU", "RAM", "Flash", "Tested"), *rows]),
         "",
-        "None has run on silicon.",
+        "None of these has been tested on real hardware.",
     ]
 
 

@@ -7,9 +7,10 @@ from tinykiln.flows.results import CompileResult, DeployResult, InspectResult, P
 
 EMULATORS = {"unicorn": "Unicorn", "qemu": "QEMU"}
 REPLANNED = "the fastest plan does not fit the board, so this is the fastest that does"
-PORTABLE_ONLY = "this verdict speaks for the portable code only, and says nothing of a chip's library or time"
+PORTABLE_ONLY = "this verdict covers the portable code only, and not a chip's library or its timing"
 OTHER_PLAN = (
-    "the layers were measured in a slightly different plan, as tracing changed what meets the budgets"
+    "the layers were measured in a slightly different plan, as the code that times them changed what fits "
+    "the limits"
 )
 
 
@@ -39,7 +40,7 @@ def in_banks(result: CompileResult | DeployResult | InspectResult) -> str:
 
 
 def _aside(frame: int) -> str:
-    return f"; the frame's {size(frame)} are not counted" if frame else ""
+    return f"; this leaves out the camera frame's {size(frame)}" if frame else ""
 
 
 def without_code(cpu: str) -> str:
@@ -148,7 +149,7 @@ def board_share(result: DeployResult) -> str:
     """Which of the data the board ran, if not all."""
     if result.host is None:
         return ""
-    return "spread over the data" if result.host.spread else "the first of the recording"
+    return "spread over the data" if result.host.spread else "from the start of the recording"
 
 
 def accuracy_source(result: DeployResult) -> str:

@@ -103,5 +103,5 @@ class Classify(BlockTask):
 
     def findings(self, figures: Figures) -> Iterator[Finding]:
         """The accuracy has a line of its own."""
-        yield Finding("Least recall", f"{figures['min_recall']:.1%}", by_class(figures, "recall", "{:.1%}"))
+        yield Finding("Worst recall", f"{figures['min_recall']:.1%}", by_class(figures, "recall", "{:.1%}"))
         yield from area_findings(figures)

@@ -93,7 +93,7 @@ class Segment(Task):
     def findings(self, figures: Figures) -> Iterator[Finding]:
         if "mean_iou" in figures:
             yield Finding("Mean IoU", f"{figures['mean_iou']:.4f}", by_class(figures, "iou", "{:.3f}"))
-            yield Finding("Right pixels", f"{figures['pixel_accuracy']:.2%}")
+            yield Finding("Pixel accuracy", f"{figures['pixel_accuracy']:.2%}")
 
 
 class _Pixels:

@@ -77,7 +77,7 @@ def _checked_axis(first: Output, axis: int) -> int:
     long = [str(i) for i, size in enumerate(first.shape) if size > 1]
     if not -len(first.shape) <= axis < len(first.shape) or first.shape[axis] == 1:
         raise InputError(
-            f"--stream {axis} is no axis of several frames in {first.name!r}, which is {first.type}.",
+            f"--stream {axis} is not an axis with several frames in {first.name!r}, which is {first.type}.",
             f"Choose among {', '.join(long) or 'none'}, counted from 0, or lengthen it with --input-shape.",
         )
     return axis % len(first.shape)

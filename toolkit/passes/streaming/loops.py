@@ -88,7 +88,9 @@ def _check(op: ops.Loop, node: Node, operands: Operands) -> None:
             isinstance(x, Pulsed) and role == ops.LoopIterator(x.axis) and old.shape[x.axis] == op.trips
         )
         if not over_time and (isinstance(x, Pulsed) or isinstance(role, ops.LoopIterator)):
-            refuse(node, f"a loop must take one frame at each step, and it does not take {old.name!r} so")
+            refuse(
+                node, f"a loop must take one frame at each step, and this one reads {old.name!r} another way"
+            )
     if any(
         output != ops.Concatenated(output.value, output.axis, op.trips)
         for output in op.outputs

@@ -19,7 +19,7 @@ def windowed(pulser: Pulser, op: Windowed, node: Node, operands: Operands) -> Ou
     if x.axis == 0 or (x.axis == 3 and isinstance(op, ops.Pool)):
         return each_frame(pulser, op, node, operands)
     if x.axis == 3:
-        refuse(node, "the streamed axis is that of its channels", "Give --stream the axis of time.")
+        refuse(node, "the streamed axis is its channel axis", "Give --stream the axis of time.")
     if node.output.shape[x.axis] == 1:
         return None
     if x.axis == 1:
