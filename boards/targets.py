@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
+from elftools.elf.elffile import ELFFile
 from pyocd.core.exceptions import TargetSupportError
 from pyocd.core.session import Session
 from pyocd.core.soc_target import SoCTarget
@@ -24,6 +26,7 @@ OPTIONS = {
     "chip_erase": "sector",
 }
 LARGEST_DESCRIPTION = 64 << 20
+LARGEST_ALGORITHM = 8 << 20
 PACK_REMEDY = "Give the vendor's device family pack: a .pack file, or the folder that it unzips to."
 
 logging.getLogger("pyocd").addHandler(logging.NullHandler())
@@ -75,7 +78,7 @@ def _only_from(pack: Path | None, name: str) -> Iterator[None]:
 def _register(pack: Path, name: str) -> None:
     try:
         _check_size(pack)
-        devices = {normalise_target_type_name(each.part_number): each for each in CmsisPack(pack).devices}
+        devices = {normalise_target_type_name(each.part_number): each for each in _Pack(pack).devices}
         if name in devices:
             PackTargets.populate_device(devices[name])
             devices[name].memory_map  # noqa: B018 (it reads the flash algorithms)
@@ -95,8 +98,25 @@ def _check_size(pack: Path) -> None:
 
     if zipfile.is_zipfile(pack):
         with zipfile.ZipFile(pack) as archive:
-            for entry in archive.infolist():
-                is_read = entry.filename.lower().endswith((".pdsc", ".svd", ".xml", ".flm"))
-                if is_read and entry.file_size > LARGEST_DESCRIPTION:
-                    message = f"{entry.filename} in {pack} is over {LARGEST_DESCRIPTION >> 20} MiB."
-                    raise InputError(message, PACK_REMEDY)
+            sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+    else:
+        files = pack.rglob("*") if any(pack.glob("*.pdsc")) else ()
+        sizes = {path.name: path.stat().st_size for path in files if path.is_file()}
+    for name, size in sizes.items():
+        if name.lower().endswith((".pdsc", ".svd", ".xml", ".flm")) and size > LARGEST_DESCRIPTION:
+            message = f"{name} in {pack} has {size:,} bytes, and the limit is {LARGEST_DESCRIPTION:,}."
+            raise InputError(message, PACK_REMEDY)
+
+
+class _Pack(CmsisPack):  # type: ignore[misc]
+    def get_file(self, filename: str) -> IO[bytes]:
+        """pyOCD lays a flash algorithm out in memory, however far a damaged one says that it reaches."""
+        file: IO[bytes] = super().get_file(filename)
+        if file.read(4) == b"\x7fELF":
+            sections = (x for x in ELFFile(file).iter_sections() if x.name in ("PrgCode", "PrgData"))
+            if (size := max((x["sh_addr"] + x["sh_size"] for x in sections), default=0)) > LARGEST_ALGORITHM:
+                raise ValueError(
+                    f"{filename} takes {size:,} bytes of RAM, and the limit is {LARGEST_ALGORITHM:,}"
+                )
+        file.seek(0)
+        return file

@@ -16,8 +16,12 @@ _LONG_KEY = re.compile(rf"^[ \t]*+\[*+(?:{_KEY_PART}\.){{{MOST_NESTING}}}", re.M
 
 def read_toml(path: Path, remedy: str = "Correct it, and save it as UTF-8.") -> dict[str, Any]:
     try:
-        if path.stat().st_size > MOST_BYTES or not path.is_file():
-            raise InputError(f"{path} is not a file of at most {MOST_BYTES:,} bytes.", "Check the path.")
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise InputError(
+                f"{path} has {size:,} bytes, and the limit is {MOST_BYTES:,}.", "Check the path."
+            )
+        if not path.is_file():
+            raise InputError(f"{path} is not a file.", "Check the path.")
         text = path.read_text(encoding="utf-8-sig")
         keys = None if _LONG_KEY.search(text) else tomllib.loads(text)
     except OSError as error:

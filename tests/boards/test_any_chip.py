@@ -4,6 +4,7 @@ import struct
 import zipfile
 
 import pytest
+from elftools.elf.elffile import ELFFile
 from pyocd.target import BUILTIN_TARGETS, TARGET
 
 import tinykiln
@@ -181,3 +182,14 @@ def test_a_chip_with_no_fpu_gets_soft_floats(tmp_path):
     assert tinykiln.compile_model(floats, chip="kw24d5", firmware=True, output=tmp_path).float_abi is None
     with pytest.raises(InputError, match="no FPU"):
         tinykiln.compile_model(floats, chip="kw24d5", float_abi="hard", output=tmp_path)
+
+
+def test_a_flash_algorithm_that_reaches_too_far_is_not_laid_out(tmp_path):
+    for name, data in packs.files('Dcore="Cortex-M4"').items():
+        (tmp_path / name).write_bytes(data)
+    with (tmp_path / "flash.flm").open("r+b") as file:
+        elf = ELFFile(file)
+        file.seek(elf["e_shoff"] + elf["e_shentsize"] * elf.get_section_index("PrgData") + 12)
+        file.write(struct.pack("<I", 2**28))  # its address
+    with pytest.raises(InputError, match=r"flash\.flm takes 268,435,460 bytes of RAM"):
+        find_chip("ac-100", pack=tmp_path)

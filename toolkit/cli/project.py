@@ -113,11 +113,7 @@ class _ProjectCommand(SectionedCommand):
             return super().invoke(ctx)
 
     def _options_in(self, path: Path, typed: Values, invocation: Invocation) -> Values:
-        commands: Mapping[str, Any] = getattr(get_command(app), "commands", {})
-        flags = {
-            name: [_flag(each) for each in command.params if each.name not in _CHOOSE_THE_FILE]
-            for name, command in commands.items()
-        }
+        flags = flags_by_command()
         own = {flag.name: flag for flag in flags[str(self.name)]}
         taken = _taken(read_project(path, flags), str(self.name), own, typed)
         invocation.as_json = bool((taken | typed).get("as_json"))
@@ -126,6 +122,15 @@ class _ProjectCommand(SectionedCommand):
         if words or "model" in own:
             show([f"Using {path}: {shlex.join(words) or 'none of its options applies'}"], error=True)
         return taken
+
+
+def flags_by_command() -> dict[str, list[Flag]]:
+    """Those that a file may set."""
+    commands: Mapping[str, Any] = getattr(get_command(app), "commands", {})
+    return {
+        name: [_flag(each) for each in command.params if each.name not in _CHOOSE_THE_FILE]
+        for name, command in commands.items()
+    }
 
 
 def add_projects(*programs: Typer) -> None:

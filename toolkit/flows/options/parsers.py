@@ -165,20 +165,11 @@ def labels(value: str | os.PathLike[str] | Sequence[str], flag: str) -> tuple[st
     # A detector may have one class. Other text with no comma in it can only be a path.
     if isinstance(value, str) and re.search(r"[,;]|^[\w -]+$", value) and not os.path.isfile(value):  # noqa: PTH113
         return names(value, flag)
-    return _label_file(Path(value), flag) if isinstance(value, str | os.PathLike) else names(value, flag)
+    if isinstance(value, str | os.PathLike):
+        from tinykiln.formats.samples.class_names import read_class_names
 
-
-def _label_file(path: Path, flag: str) -> tuple[str, ...]:
-    from tinykiln.formats import limits
-    from tinykiln.formats.files import reading, text_encoding
-
-    with reading(path):
-        limits.enforce(path.stat().st_size, limits.LABEL_BYTES, "bytes of labels", "Give only the names.")
-        lines = [line.strip() for line in path.read_text(text_encoding(path)).splitlines() if line.strip()]
-        if len(lines) == 1 or path.suffix.lower() == ".json":
-            return names(" ".join(lines), flag)
-        numbered = [re.fullmatch(rf"{number}[\s:,;]+(.+)", line) for number, line in enumerate(lines)]
-        return names([each[1] for each in numbered if each] if all(numbered) else lines, flag)
+        return names(read_class_names(Path(value)), flag)
+    return names(value, flag)
 
 
 def numbers(value: float | str | Iterable[float], flag: str) -> tuple[float, ...]:
