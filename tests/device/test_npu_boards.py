@@ -206,7 +206,11 @@ def test_at_a_port_corstone_300_is_a_real_board_that_the_user_loads(corstone, bu
         ("virtual-u55", 'npu.name = "ethos-u85-64"', "npu.name: it must be one of ethos-u55-32"),
         ("virtual-u55", "npu.base = 0x2000_0000", "ram and npu.base overlap"),
         ("virtual-u55", 'npu.vela_config = "vendor.ini"', "there is no file .*vendor.ini"),
-        ("virtual-u55", "npu.reaches = [{ origin = 0, size = 1, seen_at = 0x1_0000_0000 }]", "32 bits"),
+        (
+            "virtual-u55",
+            "npu.reaches = [{ origin = 0, size = 1, seen_at = 0x1_0000_0000 }]",
+            "32-bit addresses",
+        ),
         ("virtual-u65", "npu.fast_memory.origin = 0x2000_0000", "ram and npu.fast_memory overlap"),
         ("virtual-m33", 'npu.name = "Ethos_U55-64"', "^[^;]*the key 'npu.base' is missing"),
     ],

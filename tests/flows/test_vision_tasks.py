@@ -236,5 +236,5 @@ def test_white_is_the_class_of_a_mask_in_black_and_white(tmp_path):
     task = task_of(giving(np.zeros((1, 32, 64, 1))), tmp_path, tmp_path / "data.npz")
     assert scored(task, masks[:, None, ..., None] - 1.0).metrics["iou"] == {"0": 1, "1": 1}
     np.savez(tmp_path / "data.npz", x=np.zeros((2, 32, 64, 3)), masks=masks // 2)
-    with pytest.raises(InputError, match="sample 0: its mask has 127"):
+    with pytest.raises(InputError, match="sample 0: its mask has the value 127"):
         task_of(SEGMENTER, tmp_path, tmp_path / "data.npz")

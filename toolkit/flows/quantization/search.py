@@ -40,7 +40,7 @@ class _Choice:
     outliers: dict[int, float]
     repairs: tuple[str, ...]
     losses: tuple[str, ...]
-    """Why the model has lost its meaning on the calibration data."""
+    """Why the model misses --min-fidelity on the calibration data."""
 
 
 @one_blas_thread()

@@ -76,9 +76,10 @@ class EventClasses:
         if is_positive(label) or (is_timed and (is_lone or not label)):
             return ANY_CLASS
         known = f"one of the classes ({listed(self.names)})" if self._are_named else "a class's number"
+        fix = "Correct the label" if is_timed else "Name the folders positive and negative"
         raise InputError(
             f"{place}: the label {label[:40]!r} is not positive, negative or {known}",
-            "Name the folders positive and negative, or list the classes in the model's order with --labels.",
+            f"{fix}, or list the classes in the model's order with --labels.",
         )
 
 

@@ -27,7 +27,9 @@ def check_requirements(requirements: Sequence[Requirement], task: Task | None) -
         if task and each.figure not in task.names:
             raise InputError(
                 f"--require names {each.figure!r}, which the task {task.kind} does not give for this data.",
-                f"{did_you_mean(each.figure, task.names)}Choose among {listed(task.names, 24)}.",
+                f"{did_you_mean(each.figure, task.names)}Choose among {listed(task.names, 24)}."
+                if task.names
+                else ADD_LABELS,
             )
 
 
