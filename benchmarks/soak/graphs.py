@@ -15,9 +15,9 @@ import numpy as np
 import tinykiln
 from benchmarks.fuzz.cases import TESTS
 from tinykiln.boards import find_board
-from tinykiln.flows.options import OPTIONS
 from tinykiln.formats.tflite import serialize
 from tinykiln.report.text import table
+from tinykiln.targets.ethos_u.target import NPUS
 
 PASS, REFUSED, FAULT = "pass", "refused", "fault"
 TIMED_LIKE = ("nrf52840-dk", "nucleo-f429zi", "nucleo-h743zi", "nucleo-u575zi-q", "pico", "pico2")
@@ -50,7 +50,15 @@ def _target(choose: Random) -> dict[str, Any]:
     if not board.npu and choose.random() < 0.4:
         timing = find_board(choose.choice(TIMED_LIKE)).flash.timing
         board = board.model_copy(update={"flash": board.flash.model_copy(update={"timing": timing})})
-    if "memory" in OPTIONS and choose.random() < 0.25:
+    if board.npu:
+        family = board.npu.name.rpartition("-")[0]
+        name = choose.choice([each for each in NPUS if each.startswith(family)])
+        board = board.model_copy(update={"npu": board.npu.model_copy(update={"name": name})})
+    if choose.random() < 0.15:
+        options["flash_memory"] = [f"near={choose.choice([8, 16, 32])}K", "far=512K"]
+    if choose.random() < 0.1:
+        options["code_memory"] = f"hot={choose.choice([1, 4])}K"
+    if choose.random() < 0.25:
         options["memory"] = [
             f"bank{at}={choose.choice([1, 2, 4, 12])}K" for at in range(choose.randint(1, 2))
         ]
@@ -80,7 +88,7 @@ def run_case(seed: int) -> tuple[str, str, str]:
     with tempfile.TemporaryDirectory(prefix="tinykiln-soak-") as folder:
         options = _model(seed, Path(folder)) | _target(choose) | _options(choose)
         name = options["board"].name
-        shown = {key: value for key, value in options.items() if key != "board"}
+        shown = options | {"board": options["board"].npu and options["board"].npu.name}
         try:
             result = tinykiln.deploy(Path(folder, "model.tflite"), samples=2, **options)
         except (tinykiln.BudgetError, tinykiln.InputError) as error:

@@ -149,7 +149,7 @@ def _open_error(name: str, error: OSError) -> BoardError:
     # On Windows, pyserial gives only the text of the cause, and a port in use denies access.
     if error.errno in (errno.ENOENT, errno.ENODEV, errno.ENXIO) or "FileNotFoundError" in str(error):
         message = f"The port {name} does not exist. {_present(usb_ports())}"
-        return MissingPortError(message, "Check the name and the cable, or leave out --port.")
+        return MissingPortError(message, "Check the name and the cable. `tinykiln doctor` lists the ports.")
     if error.errno in (errno.EBUSY, errno.EAGAIN) or "PermissionError" in str(error):
         remedy = "Close the serial monitor, terminal or IDE that has it open."
         return BoardError(f"The port {name} is in use by another program.", remedy)
