@@ -61,6 +61,7 @@ def test_the_page_works_offline_and_names_show_as_text(tmp_path, capfd):
     assert page["drawn"] == [True] * len(result["layers"])
     assert page["headings"] == [
         "Quantized float.tflite",
+        "Recall for each class",
         "The worst layers",
         "Noise and ranges, layer by layer",
         "Confusion matrix",
