@@ -1,4 +1,6 @@
+import contextlib
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -90,3 +92,15 @@ def test_train_and_test_are_not_taken_for_classes(tmp_path):
         PICTURE.save(tmp_path / name / "a.png")
     with pytest.raises(InputError, match="not classes"):
         load(tmp_path, edges(1, 5, 6, 3))
+
+
+def test_a_chunk_that_claims_gigabytes_takes_none(tmp_path):
+    Image.new("RGB", (2, 2)).save(path := tmp_path / "a.png")
+    path.write_bytes(path.read_bytes()[:-12] + b"\x7f\xff\xff\xffIDAT")
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(InputError):
+            load(path, edges(1, 2, 2, 3))
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()

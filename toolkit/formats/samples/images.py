@@ -1,5 +1,6 @@
 """Samples in image files. Raw values run from 0 to 255."""
 
+import io
 import struct
 import warnings
 from collections.abc import Callable, Iterator
@@ -120,8 +121,9 @@ def stored_image(path: Path) -> Iterator["Image.Image"]:
     """Its pixels are read when they are needed, so it explains the faults of the block too."""
     from PIL import Image
 
-    limits.enforce(path.stat().st_size, limits.SAMPLE_BYTES, "bytes in a picture's file", "Scale it down.")
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+    limits.enforce(path.stat().st_size, limits.IMAGE_BYTES, "bytes in a picture's file", "Scale it down.")
+    # From a real file, Pillow would make room for whatever length a damaged chunk claims.
+    with io.BytesIO(path.read_bytes()) as file, warnings.catch_warnings(action="ignore"):
         try:
             image = Image.open(file, formats=sorted(set(FORMATS.values())))
             limits.enforce(image.width * image.height, limits.IMAGE_PIXELS, "pixels", "Scale it down.")
