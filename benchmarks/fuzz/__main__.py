@@ -22,23 +22,23 @@ def main() -> int:
     os.environ["TINYKILN_NO_CACHE"] = "1"
     numbers = range(arguments.first, arguments.first + arguments.count)
     groups = [*exported_models(), *single_layers() * 4]
-    counts, slowest, largest = Counter[tuple[str, ...]](), 0.0, 0
+    counts, slowest, largest = Counter[tuple[str, ...]](), (0.0, 0), 0
     for trial in run_cases(numbers, groups, arguments.deploy_every):
         case, outcome = trial.case, trial.outcome
         counts[trial.command, case.suffix, "fields" if case.is_structural else "bytes", outcome.kind] += 1
-        slowest, largest = max(slowest, outcome.cpu_seconds), max(largest, outcome.peak_bytes)
+        slowest, largest = max(slowest, (outcome.cpu_seconds, trial.number)), max(largest, outcome.peak_bytes)
         if trial.command == "inspect" and trial.number % 500 == 0:
             print(f"case {trial.number}...", *_table(counts), sep="\n", file=sys.stderr)
-        if outcome.kind == capped.FAULT or "Warning: " in outcome.output:
+        if outcome.needs_a_look:
             print(
                 f"case {trial.number}, from {case.seed}, {trial.command}: {outcome.kind} ({outcome.status})"
             )
-            print(outcome.output[-2000:], flush=True)
+            print(outcome.excerpt, flush=True)
             if arguments.keep:
                 arguments.keep.mkdir(parents=True, exist_ok=True)
                 (arguments.keep / f"{trial.number}{case.suffix}").write_bytes(case.data)
     print(*_table(counts), sep="\n")
-    print(f"At most {slowest:.1f} s of CPU and {largest / 1e6:.0f} MB resident.")
+    print(f"At most {slowest[0]:.1f} s of CPU, in case {slowest[1]}, and {largest / 1e6:.0f} MB resident.")
     return any(key[-1] == capped.FAULT for key in counts)
 
 

@@ -3,7 +3,7 @@
 import gc
 import io
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cache, partial
@@ -27,26 +27,29 @@ class Trial:
     outcome: capped.Outcome
 
 
-def run_cases(numbers: Iterable[int], groups: Sequence[Seeds], deploy_every: int) -> Iterator[Trial]:
+def run_cases(numbers: range, groups: Sequence[Seeds], deploy_every: int) -> Iterator[Trial]:
     """Each is inspected. Of those that pass, one in `deploy_every` is compiled and deployed too."""
     _warm_up(groups)
     survivors = 0
-    for number in numbers:
-        case = make_case(number, groups)
+    for batch in capped.batches(numbers):
         with tempfile.TemporaryDirectory(prefix="tinykiln-fuzz-") as folder:
-            model = Path(folder, f"case{case.suffix}")
-            model.write_bytes(case.data)
-            inspected = capped.run(partial(main, ["inspect", str(model)]))
-            yield Trial(number, case, "inspect", inspected)
-            if inspected.kind != capped.SUCCESS:
-                continue
-            survivors += 1
-            if survivors % deploy_every == 0:
-                output = ["--cpu", _CPUS[number % len(_CPUS)], "-o", str(Path(folder, "library"))]
-                for command, flags in (("compile", output), ("deploy", ["--samples", "2"])):
-                    yield Trial(
-                        number, case, command, capped.run(partial(main, [command, str(model), *flags]))
-                    )
+            cases = [make_case(number, groups) for number in batch]
+            models = [Path(folder, f"{n}{case.suffix}") for n, case in zip(batch, cases, strict=True)]
+            for model, case in zip(models, cases, strict=True):
+                model.write_bytes(case.data)
+            outcomes = capped.run([partial(main, ["inspect", str(model)]) for model in models])
+            for number, case, model, inspected in zip(batch, cases, models, outcomes, strict=True):
+                yield Trial(number, case, "inspect", inspected)
+                survivors += inspected.kind == capped.SUCCESS
+                if inspected.kind == capped.SUCCESS and survivors % deploy_every == 0:
+                    yield from _compile_and_deploy(number, case, model)
+
+
+def _compile_and_deploy(number: int, case: FuzzCase, model: Path) -> Iterator[Trial]:
+    output = ["--cpu", _CPUS[number % len(_CPUS)], "-o", str(model.with_suffix(""))]
+    for command, flags in (("compile", output), ("deploy", ["--samples", "2"])):
+        (outcome,) = capped.run([partial(main, [command, str(model), *flags])])
+        yield Trial(number, case, command, outcome)
 
 
 def _warm_up(groups: Sequence[Seeds]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from benchmarks.fuzz import onnx, tflite, values
 
@@ -26,6 +27,12 @@ class FuzzCase:
         return Path(self.seed).suffix
 
 
+def from_tests(module: str) -> Any:
+    if str(TESTS) not in sys.path:
+        sys.path.append(str(TESTS))
+    return importlib.import_module(module)
+
+
 def exported_models() -> list[Seeds]:
     """Whole models from converters, with loops, state and quantization among them."""
     found = [sorted((TESTS / "models").rglob(f"*.{suffix}")) for suffix in ("tflite", "onnx")]
@@ -37,8 +44,7 @@ def exported_models() -> list[Seeds]:
 
 def single_layers() -> list[Seeds]:
     """Every operator: the rows of the operator suite, and ONNX's own cases."""
-    sys.path.append(str(TESTS))
-    rows, nodes = map(importlib.import_module, ("operators.rows", "formats.test_onnx_node_cases"))
+    rows, nodes = map(from_tests, ("operators.rows", "formats.test_onnx_node_cases"))
     usable = (case for case in nodes.cases() if not nodes.excuse(case))
     groups = [
         {f"{name}.tflite": rows.model_file({"layer": row}) for name, row in rows.all_cases().items()},
