@@ -8,6 +8,7 @@ from importlib import resources
 from pathlib import Path
 
 from tinykiln.errors import InputError
+from tinykiln.formats import limits
 from tinykiln.formats.files import reading
 from tinykiln.targets.ethos_u.target import Npu, NpuOptions
 
@@ -21,7 +22,6 @@ _COUNTS = ("burst_length", "read_latency", "write_latency", "max_reads", "max_wr
 _SPELLINGS = {
     f"{memory}_{key}".lower(): f"{memory}_{key}" for memory in _MEMORIES for key in ("clock_scale", *_COUNTS)
 }
-_MOST_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,7 @@ class _VelaConfigFile:
         )
         remedy = "Give --vela-config the .ini file that the chip's vendor supplies for Vela."
         with reading(path):
-            if path.stat().st_size > _MOST_BYTES:
-                raise InputError("the file is too large to be a Vela configuration", remedy)
+            limits.enforce(path.stat().st_size, limits.VELA_BYTES, "bytes of Vela configuration", remedy)
             text = path.read_text("utf-8-sig", errors="replace")
         try:
             self.parser.read_file((line.strip() for line in text.splitlines()), self.name)
