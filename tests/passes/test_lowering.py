@@ -50,3 +50,13 @@ def test_a_float_pool_with_any_padding_can_be_written(kind):
     graph.outputs = [graph.add(kind(ops.Window((3, 3), (2, 1), before=(2, 0), after=(1, 2))), x)]
     sample = [np.random.default_rng(0).standard_normal(x.shape, np.float32)]
     np.testing.assert_allclose(oracle.run(graph, sample), ops.execute(graph, sample), atol=1e-5)
+
+
+def test_a_stride_past_the_result_costs_no_layers():
+    rng, graph = np.random.default_rng(0), Graph()
+    x = draw.add_input(graph, (1, 3, 3, 2), rng, Quantization.per_tensor(1, 5))
+    weights = graph.add_constant(draw.random_int8(rng, (3, 5, 5, 2)), Quantization.per_axis([1, 2, 3], 0))
+    bias = graph.add_constant(np.int32([1, -900, 900]))
+    op = ops.TransposeConv(ops.Window((5, 5), (1000, 1000), before=(1, 0)), (3, 7))
+    graph.outputs = [graph.add(op, x, weights, bias, quantization=Quantization.per_tensor(500, -3))]
+    assert kinds(simplified(graph)).count("CONV_2D") <= 4

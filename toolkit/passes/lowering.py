@@ -1,5 +1,7 @@
 """Rewrites operators as the convolutions, dense layers and views that have tuned kernels or cost nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tinykiln import ops
@@ -54,7 +56,9 @@ def _transposed_as_convolutions(op: ops.TransposeConv, node: Node) -> Output:
     side, their results are in the order of the whole.
     """
     (x, weights, bias), graph, window = node.inputs, node.graph, op.window
-    (down, across), channels = window.stride, weights.shape[0]
+    # A stride that leaves the result after the first input may as well end there, with fewer phases.
+    down, across = (min(window.stride[i], window.before[i] + op.size[i]) for i in (0, 1))
+    window, channels = replace(window, stride=(down, across)), weights.shape[0]
     skipped = [
         min(window.before[i] // window.stride[i], max(window.size[i] // window.stride[i], 1) - 1)
         for i in (0, 1)
