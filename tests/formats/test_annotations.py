@@ -69,3 +69,10 @@ def test_a_class_too_large_to_be_one_is_refused(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.zeros((1, 32, 64, 3)), boxes=[[[1e30, 0, 0, 9, 9]]])
     with pytest.raises(InputError, match="is not a class and two corners"):
         loaded(DETECTOR, tmp_path, data=tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("shape", [(1, 0, 32), (1, 32, 0), (0, 32), (0, 32, 32), (0,)])
+def test_masks_with_no_pixels_are_refused(tmp_path, shape):
+    np.savez(tmp_path / "a.npz", x=np.zeros((1, 32, 64, 3)), masks=np.zeros(shape, int))
+    with pytest.raises(InputError, match="the masks have the shape"):
+        loaded(giving(np.zeros((1, 8, 16, 3))), tmp_path, data=tmp_path / "a.npz")

@@ -6,6 +6,7 @@ import pytest
 from support import cores
 from support.onnx_models import model, session
 from tinykiln import ops
+from tinykiln.errors import InputError
 from tinykiln.formats import seeded_samples
 from tinykiln.formats.onnx import parse
 from tinykiln.passes import simplify
@@ -123,3 +124,16 @@ def test_resizes(mode, transform):
 )
 def test_forms(opset, body, constants):
     check((1, 4, 3, 5), body, opset, **constants)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = Constant<value = int64[1] {2}>() y, at = TopK<largest = 8>(x, k)",
+        "y = ReduceMax<keepdims = -1>(x)",
+        "y = ArgMax<select_last_index = 2>(x)",
+    ],
+)
+def test_a_switch_that_is_neither_on_nor_off_is_refused(body):
+    with pytest.raises(InputError, match="must be 0 or 1"):
+        check((3, 4), body)

@@ -149,7 +149,7 @@ def _masks(array: _Stored, count: int, placed: Callable[[], Placement], *shape: 
     with reading(array.path):
         _check_kind("'masks'", array, "biuf", _MASK_REMEDY)
         sizes, placement = without_units(array.shape[count > 1 :]), placed()
-        if len(sizes) != 2 or math.prod(array.shape) != count * math.prod(sizes):
+        if len(sizes) != 2 or 0 in sizes or math.prod(array.shape) != count * math.prod(sizes):
             raise InputError(
                 f"the masks have the shape {list(array.shape)}, for {count} samples", _MASK_REMEDY
             )
