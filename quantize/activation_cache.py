@@ -11,6 +11,7 @@ from tinykiln import ops
 from tinykiln.graph import Array, Graph, Node, Output
 from tinykiln.quantize.horizon import Horizon
 from tinykiln.quantize.loops import downstream, inside
+from tinykiln.quantize.threads import in_order, threads_for
 from tinykiln.quantize.traces import (
     Change,
     Runner,
@@ -76,7 +77,7 @@ class ActivationCache:
     def __init__(self, graph: Graph, samples: Samples, count: int, sequence: bool = False) -> None:
         self.graph, self.runner, self._nodes = graph, Runner(graph), graph.nodes
         picked, runs = spread_over(samples, count, affordable(graph), sequence and bool(graph.updates))
-        self._runs, self._units = runs, dict[Output, Array]()
+        self._runs, self._units, self._threads = runs, dict[Output, Array](), threads_for(graph)
         self.traces = [
             self.runner.play(dict(zip(graph.inputs, batch, strict=True)), runs)
             for batch in in_batches(picked, runs * max(_LEAST_BATCH, batch_size(graph)))
@@ -114,22 +115,24 @@ class ActivationCache:
             values = self.replay(runner, trace, only_outputs=True).values
             return [meant(values[x], x.type) for x in other.outputs]
 
-        return self._error(outputs)
+        return self._error(in_order(outputs, self.traces, self._threads))
 
     def sensitivity(self, changes: Callable[[Trace], Mapping[Output, Change]]) -> float:
         """Likewise for the float model, when some tensors are changed each time that they are computed."""
         if self._horizon:
             return sum(self._horizon.sensitivity(trace, changes(trace)) for trace in self.traces)
 
-        def outputs(trace: Trace) -> list[Array]:
-            stale = self._stale(changed := changes(trace))
+        def outputs(batch: tuple[Trace, Mapping[Output, Change]]) -> list[Array]:
+            trace, changed = batch
+            stale = self._stale(changed)
             kept = {
                 x: each for x, each in trace.values.items() if x.node.graph is self.graph and x not in stale
             }
             values = self.runner.play(kept, self._runs, changes=changed, only_outputs=True).values
             return [values[x] for x in self.graph.outputs]
 
-        return self._error(outputs)
+        batches = ((trace, changes(trace)) for trace in self.traces)
+        return self._error(in_order(outputs, batches, self._threads))
 
     def _stale(self, changed: Iterable[Output]) -> set[Output]:
         """The model's tensors that must be computed again."""
@@ -140,10 +143,10 @@ class ActivationCache:
             )
         return (stale | downstream(self._nodes, [*changed, *stale])) - set(picks(self.graph))
 
-    def _error(self, outputs: Callable[[Trace], Sequence[Array]]) -> float:
+    def _error(self, outputs: Iterable[Sequence[Array]]) -> float:
         return sum(
-            self._output_error(trace, dict(zip(self.graph.outputs, outputs(trace), strict=True)))
-            for trace in self.traces
+            self._output_error(trace, dict(zip(self.graph.outputs, each, strict=True)))
+            for trace, each in zip(self.traces, outputs, strict=True)
         )
 
     def _output_error(self, trace: Trace, values: Values) -> float:

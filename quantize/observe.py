@@ -9,6 +9,7 @@ import numpy as np
 from tinykiln import ops
 from tinykiln.graph import Array, Graph, Output
 from tinykiln.quantize.loops import all_tensors
+from tinykiln.quantize.threads import in_order, threads_for
 from tinykiln.quantize.traces import BatchPlayer, Samples, batch_size, in_batches
 from tinykiln.quantize.values import VAST, Range, is_real
 
@@ -111,10 +112,10 @@ class ValueHistogram:
 def _watch(
     graph: Graph, samples: Samples, sequence: bool, observers: Mapping[Output, Callable[[Array], None]]
 ) -> None:
-    stream = BatchPlayer(graph, sequence)
+    stream, batches = BatchPlayer(graph, sequence), in_batches(samples, batch_size(graph))
     with np.errstate(all="ignore"):
-        for inputs in in_batches(samples, batch_size(graph)):
-            for tensor, batch in stream.play(inputs).items():
+        for values in in_order(stream.play, batches, threads_for(graph, sequence)):
+            for tensor, batch in values.items():
                 if tensor in observers:
                     observers[tensor](batch)
 

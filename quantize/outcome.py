@@ -8,6 +8,7 @@ import numpy as np
 
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import Top1, output_name
+from tinykiln.quantize.threads import in_order, threads_for
 from tinykiln.quantize.traces import BatchPlayer, Samples, Values, batch_size, in_batches, same_picks
 from tinykiln.quantize.values import decibels, meant, stored
 
@@ -60,13 +61,16 @@ def real_outputs(graph: Graph, sequence: bool = False) -> Callable[[Sequence[Arr
 class _RealPlayer:
     def __init__(self, graph: Graph, sequence: bool) -> None:
         self._graph, self._player = graph, BatchPlayer(graph, sequence, only_outputs=True)
-        self.values: Values = {}
-        """Of the last batch."""
 
     def __call__(self, inputs: Sequence[Array], known: Values | None = None) -> list[Array]:
+        return self.outputs(self.play(inputs, known))
+
+    def play(self, inputs: Sequence[Array], known: Values | None = None) -> Values:
         given = [stored(batch, x.type) for batch, x in zip(inputs, self._graph.inputs, strict=True)]
-        self.values = self._player.play(given, known)
-        return [meant(self.values[x], x.type) for x in self._graph.outputs]
+        return self._player.play(given, known)
+
+    def outputs(self, values: Values) -> list[Array]:
+        return [meant(values[x], x.type) for x in self._graph.outputs]
 
 
 def compare_outputs(
@@ -84,15 +88,19 @@ def compare_outputs(
     sums, worst = np.zeros((len(reference.outputs), 4)), np.zeros(len(reference.outputs))
     count, chosen = 0, list[tuple[int, int]]()
     exact, rounded, steered = (_RealPlayer(graph, sequence) for graph in (reference, quantized, quantized))
-    for inputs in in_batches(samples, batch_size(reference)):
-        wanted, got = exact(inputs), rounded(inputs)
+
+    def played(inputs: list[Array]) -> tuple[list[Array], ...]:
+        values, own = exact.play(inputs), rounded(inputs)
+        known = same_picks(values, reference, quantized)
+        return inputs, exact.outputs(values), own, steered(inputs, known) if known else own
+
+    batches = in_batches(samples, batch_size(reference))
+    for inputs, wanted, own, got in in_order(played, batches, threads_for(reference, sequence)):
         count += len(inputs[0])
-        score(inputs, wanted, got)
+        score(inputs, wanted, own)
         if classifier:
-            named = (map(classifier.predict, zip(*each, strict=True)) for each in (wanted, got))
+            named = (map(classifier.predict, zip(*each, strict=True)) for each in (wanted, own))
             chosen += zip(*named, strict=True)
-        if known := same_picks(exact.values, reference, quantized):
-            got = steered(inputs, known)
         watch(inputs, wanted, got)
         for index, pair in enumerate(zip(wanted, got, strict=True)):
             a, b = (np.nan_to_num(each.ravel(), posinf=0, neginf=0).astype(np.float64) for each in pair)
