@@ -30,6 +30,10 @@ class Use(NamedTuple):
     files: int
     children: int
 
+    def holds_more_than(self, earlier: "Use") -> bool:
+        """Of anything but memory."""
+        return any(now > then for now, then in zip(self[1:], earlier[1:], strict=True))
+
 
 def use_after(calls: int) -> Use:
     with tempfile.TemporaryDirectory(prefix="tinykiln-soak-") as folder:
@@ -50,8 +54,7 @@ def main() -> int:
     os.environ["TINYKILN_NO_CACHE"] = "1"
     early, late = use_after(count // 4), use_after(count - count // 4)
     print(f"After {count // 4} calls: {early}", f"After {count} calls: {late}", sep="\n")
-    has_more = any(after > before for before, after in zip(early[1:], late[1:], strict=True))
-    return has_more or late.mebibytes > (1 + MOST_GROWTH) * early.mebibytes
+    return late.holds_more_than(early) or late.mebibytes > (1 + MOST_GROWTH) * early.mebibytes
 
 
 if __name__ == "__main__":
