@@ -132,8 +132,9 @@ def test_forms(opset, body, constants):
         "k = Constant<value = int64[1] {2}>() y, at = TopK<largest = 8>(x, k)",
         "y = ReduceMax<keepdims = -1>(x)",
         "y = ArgMax<select_last_index = 2>(x)",
+        "y = Attention<is_causal = 2, q_num_heads = 1, kv_num_heads = 1>(x, x, x)",
     ],
 )
 def test_a_switch_that_is_neither_on_nor_off_is_refused(body):
     with pytest.raises(InputError, match="must be 0 or 1"):
-        check((3, 4), body)
+        check((1, 3, 4), body, 23)

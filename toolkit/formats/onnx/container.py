@@ -24,9 +24,16 @@ from tinykiln.errors import InputError, UnsupportedError
 from tinykiln.formats import limits
 from tinykiln.formats.onnx import wire
 from tinykiln.formats.resource_limits import check_size, spend
-from tinykiln.graph import Array, ElementType
+from tinykiln.graph import Array, ElementType, require
 from tinykiln.ops.elementwise import BOOL, NUMBERS
 
+_SWITCHES = {
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "center_point_box", "count_include_pad"),
+    *("exclude_outside", "exclusive", "fmod", "input_forget", "interleaved", "inverse", "is_causal"),
+    *("keepdims", "largest", "layout", "new_axis", "noop_with_empty_axes", "onesided", "reverse"),
+    *("select_last_index", "sorted", "storage_order", "upper"),
+}
+"""Attributes that are 0 or 1. Runtimes disagree on what another number means."""
 _NATIVE: dict[int, ElementType] = {
     helper.np_dtype_to_tensor_dtype(type.dtype): type for type in (*NUMBERS, *BOOL)
 }
@@ -168,6 +175,11 @@ def densified(sparse: SparseTensorProto) -> TensorProto:
 def attributes(node: NodeProto) -> dict[str, Any]:
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def check_switches(node: NodeProto) -> None:
+    for switch in (each for each in node.attribute if each.name in _SWITCHES):
+        require(switch.i in (0, 1), f"the attribute {switch.name} must be 0 or 1, not {switch.i}")
 
 
 def operator_name(node: NodeProto) -> str:

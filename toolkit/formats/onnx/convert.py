@@ -29,14 +29,7 @@ from tinykiln.formats.onnx.operators import (
 )
 from tinykiln.formats.onnx.recurrent import RECURRENT
 from tinykiln.formats.onnx.trees import TREES
-from tinykiln.graph import Graph, Output, require
-
-_SWITCHES = {
-    *("allowzero", "antialias", "ceil_mode", "center_point_box", "count_include_pad", "exclude_outside"),
-    *("exclusive", "fmod", "inverse", "keepdims", "largest", "noop_with_empty_axes", "onesided"),
-    *("reverse", "select_last_index", "sorted", "upper"),
-}
-"""Attributes that are 0 or 1. Runtimes disagree on what another number means."""
+from tinykiln.graph import Graph, Output
 
 
 def convert(
@@ -66,8 +59,6 @@ def convert(
     read, options = OPERATORS[operator], attributes(node)
     for option in options.keys() - _parameters(read) if operator not in RECURRENT | TREES else ():
         raise UnsupportedError(f"the attribute {option} is not supported", "Export with an older opset.")
-    for option in sorted(options.keys() & _SWITCHES):
-        require(options[option] in (0, 1), f"the attribute {option} must be 0 or 1, not {options[option]}")
     if operator not in KEEP_QUANTIZATION:
         operands = [x and unquantized(x) for x in operands]
     layer = OnnxLayer(graph, opset, tuple(map(bool, node.output)), shapes, kind, name, bodies)

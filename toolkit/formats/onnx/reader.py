@@ -17,6 +17,7 @@ from tinykiln.formats.input_values import Imported, advice_to_fix, fix_inputs, i
 from tinykiln.formats.onnx import folding, io
 from tinykiln.formats.onnx.compose import unquantized, upstream
 from tinykiln.formats.onnx.container import (
+    check_switches,
     damaged,
     densified,
     element_type,
@@ -272,6 +273,7 @@ class _OnnxReader:
                 has_list = any(SEQUENCE in x.annotations for x in given)
                 require_supported(not has_list, reason, "Use tensors instead of a list.")
                 types = folding.infer(node, self.opset, operands)
+            check_switches(node)
             if operator in BY_DEFINITION:
                 body = folding.definition(node, self.opset, operands)
                 for part in body.node:
