@@ -9,7 +9,8 @@ from typing import TypeVar
 from tinykiln.graph import Graph
 from tinykiln.quantize.traces import batch_size, over_steps, trace_size
 
-_Batch, _Result = TypeVar("_Batch"), TypeVar("_Result")
+_Batch = TypeVar("_Batch")
+_Result = TypeVar("_Result")
 _MOST_THREADS = 4
 _MOST_BYTES = 256 << 20
 """Of the batches that are under way."""
