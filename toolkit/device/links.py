@@ -49,7 +49,8 @@ def _transport(
     unit: BoardUnit | UserFirmware, port: Port, image: Image | None, search: bool
 ) -> AbstractContextManager[Transport]:
     if not _uses_probe(unit):
-        return open_serial(port.name, unit.board.baud if isinstance(unit, BoardUnit) else unit.baud)
+        baud = unit.board.baud if isinstance(unit, BoardUnit) else unit.baud
+        return open_serial(port.name, baud, may_reconnect=not unit.starts_emulator)
     from tinykiln.device.flash.pyocd import identify
     from tinykiln.device.transport.probe import open_rtt
 

@@ -4,6 +4,7 @@ Capstone does not know Armv8.1-M. So each class of its encodings is spelled here
 that takes the same pipe, time and registers.
 """
 
+import threading
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from capstone import CS_ARCH_ARM, CS_MODE_MCLASS, CS_MODE_THUMB, CS_MODE_V8, Cs
 
 from tinykiln.timing.instructions import Instruction, parse
 
+_IF_THEN = 0xBF
 _FIELDS = {
     "qd": ("q", 13, 0b111),
     "qn": ("q", 17, 0b111),
@@ -128,8 +130,14 @@ def decode(code: bytes, has_helium: bool) -> Instruction:
         for mask, value, text in _PATTERNS:
             if word & mask == value:
                 return parse(text.format_map(_operands(word)))
-    capstone = Cs(CS_ARCH_ARM, CS_MODE_THUMB | CS_MODE_MCLASS | CS_MODE_V8)  # a used one recalls IT blocks
+    # One that has seen an IT instruction would put its conditions on the next.
+    capstone = _capstone.__wrapped__(0) if code[1] == _IF_THEN else _capstone(threading.get_ident())
     return parse("".join(f"{name} {rest}" for _, _, name, rest in capstone.disasm_lite(code, 0, 1)))
+
+
+@lru_cache(maxsize=8)
+def _capstone(_thread: int) -> Cs:
+    return Cs(CS_ARCH_ARM, CS_MODE_THUMB | CS_MODE_MCLASS | CS_MODE_V8)
 
 
 def _operands(word: int) -> dict[str, str]:
