@@ -1,5 +1,6 @@
 import os
 import tempfile
+from collections import Counter
 
 import pytest
 
@@ -17,6 +18,16 @@ def pytest_configure(config):
         patch.setenv("TINYKILN_CACHE_DIR", folder.name)
         patch.delenv("TINYKILN_NO_CACHE", raising=False)
         patch.delenv("TINYKILN_CACHE_SIZE", raising=False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
+            if seen[item.function] % 8:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 def pytest_collection_finish(session):

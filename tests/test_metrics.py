@@ -81,6 +81,7 @@ def test_a_class_number_is_taken_as_it_is():
     assert (found.classes, found.predict([np.int64([3])])) == (5, 3)
 
 
+@pytest.mark.slow
 def test_a_label_that_the_model_looks_up_is_matched_by_value(tmp_path):
     def heads(g, x):
         scores = g.add(ops.Softmax(), dense(x, 3))
@@ -111,6 +112,7 @@ def test_every_command_gives_the_same_accuracy(kind, tmp_path):
     assert result.accuracy_output == result.quantization.accuracy_output != "box"
 
 
+@pytest.mark.slow
 def test_an_anomaly_score_has_no_accuracy(tmp_path):
     graph = model(lambda g, x: [NO_CLASSES["squared error"](g, x)])
     path, data = saved(tmp_path, graph, lambda outputs: int(outputs[0].item() > 1))
@@ -118,6 +120,7 @@ def test_an_anomaly_score_has_no_accuracy(tmp_path):
     assert (result.passed, result.accuracy, result.metrics["auc"]) == (True, None, 1)
 
 
+@pytest.mark.slow
 def test_labels_that_suit_no_task_are_noted(tmp_path):
     graph = model(lambda g, x: [NO_CLASSES["map"](g, x)])
     path, data = saved(tmp_path, graph, lambda outputs: int(outputs[0].max() > 1))

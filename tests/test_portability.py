@@ -45,6 +45,7 @@ def unportable(tree):
                 yield f"text in the locale's encoding, line {node.lineno}"
 
 
+@pytest.mark.slow
 def test_the_source_uses_nothing_that_only_posix_or_one_locale_has():
     assert [(path, what) for path in SOURCES for what in unportable(ast.parse(path.read_bytes()))] == []
 
@@ -54,6 +55,7 @@ def test_the_check_of_the_source_sees_each_kind():
     assert len(list(unportable(ast.parse(source)))) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1252", "cp932"])
 def test_a_console_that_lacks_a_letter_still_gets_the_summary(tmp_path, encoding):
     name = "modèle 模型 \N{ROCKET}"

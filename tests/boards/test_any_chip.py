@@ -78,6 +78,7 @@ def test_compile_writes_the_firmware(capfd, tmp_path, chip, cpu, ram):
     assert (tmp_path / "gnu.bin").read_bytes() == (tmp_path / "firmware.bin").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chip", "fixed", "writes"),
     [

@@ -40,6 +40,7 @@ def test_a_file_beside_a_built_in_driver_is_linked(desk):
     assert (0x5000_0508).to_bytes(4, "little") in image.flash.data[hook.addresses.start : hook.addresses.stop]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [

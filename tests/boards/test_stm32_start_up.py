@@ -53,6 +53,7 @@ def assert_wired(chip, usart, port, pins, alternate=7):
         assert (mode, function) == ((2, alternate) if pin in pins else (at_reset, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "mhz"), [(F411, 100), (F429, 180), (H743, 480), (L4R5, 120), (U575, 160)])
 def test_a_board_starts_at_its_rated_clock_with_its_uart_on_the_st_link(name, mhz):
     chip, board = boot(name), find_board(name)
@@ -76,6 +77,7 @@ def test_a_board_file_may_lower_the_clock(name, mhz):
     assert board.flash_timing.wait_states + 1 == (chip["FLASH.ACR.LATENCY"] + 1) * board.flash.timing.divider
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip_name", ["stm32f411re", "stm32h743zi"])
 def test_a_board_file_may_use_another_usart(chip_name, tmp_path):
     (tmp_path / "board.toml").write_text(
@@ -139,6 +141,7 @@ def test_a_clock_that_does_not_start_leaves_a_working_uart_and_no_timing(name, s
     assert_wired(chip, *WIRING[name])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", CHIPS)
 def test_start_up_copes_with_clocks_that_a_boot_loader_left_running(name):
     chip = boot(name, 96)
@@ -206,6 +209,7 @@ def test_the_pyocd_target_for_the_f411_has_its_sectors_and_needs_no_more_ram():
     assert max(algorithm["begin_stack"], algorithm["analyzer_address"]) < board.ram.end
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -31,6 +31,7 @@ def bad_files(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
@@ -91,6 +92,7 @@ def test_deploy_to_board_prints_a_summary(capfd):
     assert all(words in out for words in ("4 of 4 samples", "Accuracy", "of 512 KiB", "modelled cycles"))
 
 
+@pytest.mark.slow
 def test_compile_writes_the_named_library(tmp_path, capfd):
     arguments = ["compile", MODEL, "--cpu", "cortex-m55", "--name", "kws", "--float-abi", "softfp"]
     status, result = run_json(capfd, *arguments, "-o", tmp_path)

@@ -37,6 +37,7 @@ def given(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("command", ["deploy", "validate", "profile", "compile", "quantize", "inspect"])
 def test_every_flag_is_a_key_with_the_same_effect(given, command):
     keys, words = [], []
@@ -52,6 +53,7 @@ def test_every_flag_is_a_key_with_the_same_effect(given, command):
     assert given(text, command) == given("not read", f"{line} --no-project")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("text", "line", "expected"),
     [
@@ -103,6 +105,7 @@ def test_deploy_to_board_takes_the_deploy_table(given):
     assert found == {"model": Path("m"), "samples": 2}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("text", "said"),
     [

@@ -19,6 +19,7 @@ def run(agent, *first_bytes, **options):
     agent.run(**{"seconds": 30} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("board", BOARDS)
 def test_every_board_identifies_itself_runs_and_counts(board):
     image = handmade.image(board)
@@ -77,6 +78,7 @@ def test_an_m0_faults_on_an_unaligned_load():
         run(agent, handmade.UNALIGNED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("board", ["virtual-m4", "mps2-an386"])
 def test_an_endless_run_times_out_and_its_emulator_stops(board):
     threads = threading.active_count()

@@ -39,6 +39,7 @@ def desk(tmp_path, monkeypatch):
         yield BoardUnit(board, url), flash
 
 
+@pytest.mark.slow
 def test_a_board_is_flashed_only_when_its_image_differs(desk):
     (unit, flash), image = desk, handmade.image("virtual-m4")
     other = build_image(handmade.library("cortex-m4", "arena[SIZE]++"), unit.board)
@@ -63,6 +64,7 @@ def test_a_flasher_that_reaches_another_board_is_caught(desk):
         pass
 
 
+@pytest.mark.slow
 def test_a_dead_unit_gets_one_power_cycle_and_is_then_an_error(desk, tmp_path):
     (unit, flash), image = desk, handmade.image("virtual-m4")
     held = tmp_path / "held.bin"

@@ -98,6 +98,7 @@ def test_loads_from_flash_and_ram_do_not_overlap(timed):
     assert from_ram == from_flash == mixed - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("board", ["virtual-m4", "virtual-m7"])
 def test_watching_the_flash_changes_no_result_of_an_it_block(timed, board):
     code = r"""
@@ -112,6 +113,7 @@ def test_watching_the_flash_changes_no_result_of_an_it_block(timed, board):
         assert agent.read(handmade.SIZE, 1)[0] == 4 + 5 * 10 + 9 * 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["pico", "nrf52840-dk", "nucleo-f429zi", "nucleo-h743zi"])
 def test_a_real_board_given_an_emulator_is_modelled_with_its_own_flash(name, tmp_path):
     text = f'format = 1\nextends = "{name}"\ndriver.name = "virtual"\nemulator.kind = "unicorn"\n'

@@ -93,6 +93,7 @@ def faulty_wire(new_wire, rng, choose):
     return wire
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", RECOVERABLE)
 def test_any_one_fault_is_survived(new_wire, kind):
     for seed in cores.seeds(200 if new_wire.func is Wire else 44):
@@ -101,6 +102,7 @@ def test_any_one_fault_is_survived(new_wire, kind):
         assert wire.faults == {kind: 1}
 
 
+@pytest.mark.slow
 def test_storms_of_faults_end_in_the_right_result_or_in_a_cause(new_wire):
     outcomes = Counter()
     for seed in cores.seeds(1000 if new_wire.func is Wire else 80):

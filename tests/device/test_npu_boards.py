@@ -83,6 +83,7 @@ def test_a_data_cache_is_cleaned_before_the_job_and_invalidated_after_it(built):
     assert writes[1:-1] == [*((DCCMVAC, at) for at in lines), (NPU_CMD, 1), *((DCIMVAC, at) for at in lines)]
 
 
+@pytest.mark.slow
 def test_a_u65_uses_its_fast_memory_at_the_address_where_it_sees_it(tmp_path):
     windows = [
         (0x0800_0000, "64M", 0x81_0000_0000),
@@ -108,6 +109,7 @@ def test_the_bus_reaches_only_what_the_board_says(built, tmp_path):
             agent.run(seconds=30)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("npu", ["ethos-u55-64", "ethos-u55-256", "ethos-u65-256", "ethos-u85-128"])
 def test_the_driver_refuses_a_stream_for_another_npu(built, tmp_path, npu):
     board = extended(tmp_path, "virtual-u55", f'npu.name = "{npu}"')
@@ -142,6 +144,7 @@ def intact(request):
     return board, build_image(library, board), library, job
 
 
+@pytest.mark.slow
 def test_damage_in_flash_fails_validation(intact):
     board, image, library, job = intact
     assert run(board, image, library).failures == []

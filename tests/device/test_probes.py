@@ -37,6 +37,7 @@ def program(monkeypatch, chip, image, target=None, board=None, board_id=None, **
         assert not probe.is_open
 
 
+@pytest.mark.slow
 @both_chips
 def test_the_image_lands_and_starts_and_the_rest_of_flash_stays(monkeypatch, capfd, kind):
     chip, size = kind(), 17_003
@@ -80,6 +81,7 @@ CHIPS = {"nrf52840-dk": Nrf52840, "nucleo-f429zi": Stm32f429, "nucleo-h743zi": S
 BOARDS = [*CHIPS, "microbit", "nucleo-f411re"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("unlock", [False, True])
 @pytest.mark.parametrize(("board", "plugged_in"), [(a, b) for a in BOARDS for b in CHIPS if a != b])
 def test_another_board_s_chip_is_named_and_left_alone(monkeypatch, board, plugged_in, unlock):
@@ -152,6 +154,7 @@ RESIDENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resident", RESIDENTS)
 def test_what_the_chip_boots_through_is_overwritten_only_if_that_is_asked(monkeypatch, resident):
     make, free = RESIDENTS[resident]

@@ -46,6 +46,7 @@ def test_a_machine_gives_its_address_space_back_without_the_cycle_collector(name
     assert sizes[-1] - sizes[0] < 1 << 29
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("size", [1, 4095, 4096, 4097, 50_000])
 def test_the_uart_carries_every_byte_in_order_and_the_transport_cuts_them_at_each_end(size):
     board = find_board("virtual-m4")

@@ -59,6 +59,7 @@ def test_compiler_helpers_are_linked_when_a_library_needs_them():
     assert struct.unpack("<4q", result)[1] == -1000 << 33
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("board", ["virtual-m7", "mps2-an386"])
 def test_a_hard_float_library_finds_the_fpu_on(board):
     result = run_with(board, "((float *)arena)[1] *= 1.5f", struct.pack("<2f", 0, 3), "hard")
@@ -80,6 +81,7 @@ def test_the_memory_functions_handle_every_alignment_and_overlap():
     assert result == expected
 
 
+@pytest.mark.slow
 def test_builds_at_the_same_time_do_not_mix():
     """They share zig's cache, which must never give one the objects of another."""
     board, library = find_board("virtual-m4"), handmade.library("cortex-m4")

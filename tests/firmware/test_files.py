@@ -51,6 +51,7 @@ def test_uf2_decodes_to_the_image(tmp_path, address, size):
         assert block.as_bytes == (tmp_path / "image.uf2").read_bytes()[512 * index :][:512]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("board", [board for board in list_boards() if board.flasher], ids=lambda b: b.name)
 def test_every_file_of_a_real_board_holds_the_same_image(tmp_path, board):
     image = handmade.image(board.name)

@@ -167,6 +167,7 @@ def test_a_model_that_fills_the_board_is_tuned_within_it(tmp_path, monkeypatch):
     assert result.ram <= result.board_ram
 
 
+@pytest.mark.slow
 def test_wrong_outputs_save_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("tinykiln.targets.trials.FLASH_TIMINGS", ())
     monkeypatch.setattr("tinykiln.targets.trials.variations", lambda _: [])
@@ -190,6 +191,7 @@ def test_what_cannot_be_tuned_is_refused_at_once(capfd, flags, words):
     assert (status, words in result["error"]) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_board_that_is_flashed_by_hand_and_a_folder_are_refused(exported, capfd):
     with pytest.raises(tinykiln.InputError, match="cannot flash desk"):
         tinykiln.deploy(MODEL, board=real_board(ManualFlasher.model_construct(kind="manual")), autotune=True)

@@ -42,6 +42,7 @@ def test_a_model_one_byte_too_large_is_planned_again(fastest, tmp_path, capfd, m
         tinykiln.inspect_model(MODEL, board=board, optimize="speed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["deploy", "inspect", "profile"])
 def test_a_missed_budget_gives_the_least_that_would_do(capfd, command):
     least = tinykiln.inspect_model(MODEL, optimize="ram").ram
@@ -86,6 +87,7 @@ def test_an_input_layout_changes_the_library_and_not_the_results(layout):
     assert result.inspection.layers != tinykiln.inspect_model(model).layers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_model_with_state_that_just_misses_the_limit_fits_or_is_refused(seed):
     graph = random_program(np.random.default_rng(seed), loops=0, variables=8)[0]

@@ -140,6 +140,7 @@ def test_parallel_runs_read_an_entry_whole_or_not_at_all(tmp_path):
         assert all(pool.map(use, range(100)))
 
 
+@pytest.mark.slow
 def test_a_cached_library_still_gives_the_first_differing_layer(folder, monkeypatch):
     connect = flow.connect
 
@@ -155,6 +156,7 @@ def test_a_cached_library_still_gives_the_first_differing_layer(folder, monkeypa
     assert tinykiln.deploy(MODEL, samples=2) == fresh
 
 
+@pytest.mark.slow
 def test_quantizing_is_reused_for_other_data_but_not_for_other_calibration(folder, tmp_path):
     def quantize(calibration, data):
         steps = []

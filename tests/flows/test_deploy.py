@@ -79,6 +79,7 @@ def test_the_output_folder_holds_what_was_validated(tmp_path):
     assert compiled.library_sha256 == verdict["library_sha256"]
 
 
+@pytest.mark.slow
 def test_corrupted_weights_give_mismatches_and_no_library(monkeypatch, capfd, tmp_path):
     damage_flash(monkeypatch, lambda image: [middle_of_the_weights(image) + i for i in range(256)])
     status, result = run_json(capfd, "deploy", MODEL, "--data", SAMPLES, "--samples", 30, "-o", tmp_path)
@@ -106,6 +107,7 @@ def test_corruption_that_crashes_the_model_is_still_a_failed_verdict(monkeypatch
     assert "CPU faulted" in result["failures"][0]
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_importer_fails_though_the_board_agrees(monkeypatch, capfd):
     monkeypatch.setattr(linear, "read_activation", lambda layer: Activation.RELU6)
     status, result = run_json(capfd, "deploy", MODEL)
@@ -113,6 +115,7 @@ def test_a_fault_in_the_importer_fails_though_the_board_agrees(monkeypatch, capf
     assert (result["mismatches"], result["source_check"]) == (0, "differs")
 
 
+@pytest.mark.slow
 def test_a_model_too_large_is_refused_before_the_board_starts(monkeypatch, capfd, tmp_path):
     board = small_board(tmp_path, ram=512)
     monkeypatch.setattr(flow, "connect", lambda *_: pytest.fail("the board was started"))

@@ -40,6 +40,7 @@ def test_a_library_for_a_board_is_recognised_in_firmware_that_names_none(tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_inspect_estimates_each_layer_and_the_total(capfd, tmp_path):
     result = run_json(capfd, "inspect", MODEL, "--board", BOARD)[1]
     assert result["estimated_cycles"] == sum(layer["estimate"] for layer in result["layers"])
@@ -51,6 +52,7 @@ def test_inspect_estimates_each_layer_and_the_total(capfd, tmp_path):
     assert (bare["estimated_cycles"] > 0, bare["estimated_milliseconds"]) == (True, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["inspect", "compile"])
 def test_the_estimate_is_held_to_the_limit(capfd, tmp_path, monkeypatch, command):
     def run(*flags):

@@ -194,6 +194,7 @@ def test_one_output_file_is_replaced_only_if_tinykiln_made_it(deployed, tmp_path
         assert [each.read_bytes() for each in tmp_path.glob(f"{path.name}.*")] == [theirs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["python", "zig"])
 def test_a_full_temporary_folder_is_bad_input(where, tmp_path, monkeypatch, capfd, no_cache):
     def refuse(*arguments, **keywords):

@@ -182,6 +182,7 @@ def test_a_crash_or_a_hang_is_a_fault_of_the_board(body, message):
         agent.run(seconds=0.3 if "for" in body else 10)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -61,6 +61,7 @@ def narrow(result):
     return [layer.weights == "int4" for layer in result.mix.layers]
 
 
+@pytest.mark.slow
 def test_a_shrinking_budget_takes_bits_from_the_least_sensitive_layers_first(branches, tmp_path):
     plain, saved = tinykiln.quantize_model(**branches), tmp_path / "q.tflite"
     roomy = tinykiln.quantize_model(**branches, max_flash=plain.size)
@@ -79,6 +80,7 @@ def test_a_shrinking_budget_takes_bits_from_the_least_sensitive_layers_first(bra
     assert ("Accuracy against size" in page, "&lt;twin&gt;" in page, "<twin>" in page) == (True, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--weights", "int8"], ["--activations", "int16"]])
 def test_a_budget_that_nothing_meets_gives_the_least_that_would_do(branches, tmp_path, capfd, flags):
     command = ["quantize", branches["model"], "--calibration", branches["calibration"], *flags]
@@ -90,6 +92,7 @@ def test_a_budget_that_nothing_meets_gives_the_least_that_would_do(branches, tmp
     assert (status, result["size"]) == (0, int(least))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_labels", [True, False])
 def test_an_accuracy_limit_raises_only_the_layer_that_matters(branches, tmp_path, has_labels):
     with np.load(branches["calibration"]) as file:
@@ -117,6 +120,7 @@ def test_a_layer_that_int8_ruins_gets_int16_and_the_edges_stay(tmp_path, capfd):
     assert [x.element_type for x in (*graph.inputs, *graph.outputs)] == ["int8", "int8"]
 
 
+@pytest.mark.slow
 def test_a_choice_that_needed_the_data_says_so(tmp_path):
     """The calibration labels are the least likely classes, so there no mix seems to lose anything."""
     keywords = files(tmp_path, summed(1, 1, 1))
@@ -128,6 +132,7 @@ def test_a_choice_that_needed_the_data_says_so(tmp_path):
     assert f"{result.mix.data_measurements} models were tried on --data" in result.warnings[0]
 
 
+@pytest.mark.slow
 def test_the_flash_budget_outranks_the_accuracy(branches, tmp_path):
     least = tinykiln.quantize_model(**branches, weights="int4").size
     result = tinykiln.quantize_model(

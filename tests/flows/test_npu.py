@@ -70,6 +70,7 @@ def test_flags_that_cannot_apply_are_refused(capfd, flags, named):
     assert named in result["error"]
 
 
+@pytest.mark.slow
 def test_a_folder_is_validated_on_its_own_npu(folder, capfd):
     result = tinykiln.deploy(folder, samples=2)
     assert (result.verdict, result.board, result.npu.name) == ("pass", "virtual-u55", "ethos-u55-64")
@@ -95,6 +96,7 @@ def test_damage_to_a_job_fails_the_verdict(folder):
     assert "The NPU" in run.failures[0]
 
 
+@pytest.mark.slow
 def test_every_package_has_the_driver_and_its_example_links(folder, tmp_path):
     homes = {path.parent.relative_to(folder).as_posix() for path in folder.rglob("tinykiln_npu.c")}
     assert homes == {".", "zephyr/model", "arduino/tinykiln_npu/src", "cmsis-pack/model"}

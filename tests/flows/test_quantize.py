@@ -43,6 +43,7 @@ def test_the_figures_are_those_of_the_saved_file_on_tflite_runtime(tmp_path, cap
     assert result["accuracy"] == confusion.trace() / 200 > 0.96
 
 
+@pytest.mark.slow
 def test_the_advice_on_a_planted_outlier_recovers_the_accuracy(tmp_path, capfd):
     name, saved, page = "it's $planted", tmp_path / "q.tflite", tmp_path / "r.html"
     command = ["quantize", *outlier_arguments(tmp_path, name), "-o", saved, "--max-accuracy-drop", "3%"]
@@ -135,6 +136,7 @@ def test_compare_warns_of_a_model_with_other_weights(tmp_path):
 USUAL = ["quantize", FLOAT_MODEL, "--calibration", CALIBRATION, "-o", "q.tflite"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -41,6 +41,7 @@ def states_during(work, folder, copies):
     return found
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_no_mix_and_the_next_run_puts_it_right(tmp_path):
     write_files(tmp_path / "out", KEPT | OLD)
     states = states_during(update, tmp_path / "out", tmp_path / "killed")

@@ -106,6 +106,7 @@ def test_a_fault_in_the_import_that_only_state_shows_needs_a_sequence(model):
     assert [check.status for check in checks] == ["match", "differs"]
 
 
+@pytest.mark.slow
 def test_a_folder_remembers_its_state_and_says_how_it_ran(folder, capfd):
     for flags in ([], ["--sequence"]):
         status, result = run_json(capfd, "deploy", folder, *flags)

@@ -30,6 +30,7 @@ def assert_every_dead_layer_shows(graph):
         ), index
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["kws", "resnet", "vww", "ad01", "sww"])
 def test_a_dead_layer_shows_in_each_mlperf_model(name):
     assert_every_dead_layer_shows(load_model(needs.corpus() / "models" / f"mlperf_{name}_int8.tflite"))
@@ -72,6 +73,7 @@ def test_one_sample_is_enough_if_the_outputs_respond_to_it():
     assert not outputs_respond(graph, [responsive, responsive])
 
 
+@pytest.mark.slow
 def test_inner_layers_are_compared_where_no_sample_moves_the_outputs(tmp_path, monkeypatch):
     (path := tmp_path / "stuck.tflite").write_bytes(tflite.serialize(detector(0, offset=12)))
     result = tinykiln.deploy(path)

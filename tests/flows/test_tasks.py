@@ -184,7 +184,7 @@ def test_one_deploy_scores_recordings(loudness, tmp_path, capfd):
     assert figures["false_accepts_per_hour"] == pytest.approx(3600 / (15 - 3 * 1.3))
     assert [each.split()[1:3] for each in verdict["failures"]] == [
         ["F1", "score"],
-        ["figure", "false_accepts_per_hour"],
+        ["metric", "false_accepts_per_hour"],
     ]
     assert verdict["core_share"] == pytest.approx(verdict["milliseconds"] / 100)
     assert all(each in printed for each in ("2 of 3", "quiet.flac: 1 false accept, at 3.10 s", "Real time"))

@@ -23,12 +23,14 @@ def validate_flash(capfd, flash, *flags):
         return run_json(capfd, "validate", MODEL, "--port", url, "--data", SAMPLES, "--samples", 4, *flags)
 
 
+@pytest.mark.slow
 def test_a_flashed_board_passes(built, capfd):
     status, result = validate_flash(capfd, built[1].flash.data)
     assert (status, result["verdict"], result["samples"], result["mismatches"]) == (0, "pass", 4, 0)
     assert (result["first_differing_layer"], result["accuracy"] > 0.5) == (None, True)
 
 
+@pytest.mark.slow
 def test_a_fault_in_one_layer_is_named(built, capfd):
     library, image = built
     number = [at for at, layer in enumerate(library.layers) if layer.macs][1]
@@ -40,6 +42,7 @@ def test_a_fault_in_one_layer_is_named(built, capfd):
     assert f"The first layer that differs is {number} " in result["failures"][-1]
 
 
+@pytest.mark.slow
 def test_another_model_is_board_trouble_and_is_left_in_place(tmp_path):
     flash = desk.FileFlash(tmp_path)
     board = desk.real_board(flash.flasher)

@@ -42,6 +42,7 @@ def test_every_layer_equals_tflite_runtime(name):
     assert check.status == "match", check.detail
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", MODELS)
 def test_the_source_check(name):
     check = check_against_source(model_path(name), load_model(model_path(name)), [vectors(name)[0]])
@@ -49,11 +50,13 @@ def test_the_source_check(name):
     assert len(check.detail) < 160
 
 
+@pytest.mark.slow
 def test_every_file_loads():
     for path in needs.corpus().glob("models/*.tflite"):
         assert load_model(path).layers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mww_okay_nabu_v2", "mww_okay_nabu_v2_cut"])
 def test_resource_variables_carry_from_step_to_step_also_after_saving(name):
     graph = load_model(model_path(name))

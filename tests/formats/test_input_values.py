@@ -24,6 +24,7 @@ def path(request, tmp_path):
     return tmp_path / "model.tflite"
 
 
+@pytest.mark.slow
 def test_values_as_people_type_them(path):
     for count, wanted in {
         "7": [7, 7],

@@ -45,6 +45,7 @@ def test_local_functions_are_inlined():
     assert ops.execute(graph, [np.float32([1, 2])])[0].tolist() == [2, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", ["Sigmoid", "Softplus", "Mish", "Tanh", "Elu", "Selu", "Celu", "Erf"])
 def test_a_lone_score_matches_the_runtime_however_small(tmp_path, operator):
     path = saved(model(f"(float[1] x) => (y) {{ a = {operator}(x) y = Neg(a) }}"), tmp_path)

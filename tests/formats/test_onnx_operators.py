@@ -47,6 +47,7 @@ def drawn_window(rng):
     return some(5, 8), window
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
 def test_convolutions(operator):
     for seed in cores.seeds(60):
@@ -60,6 +61,7 @@ def test_convolutions(operator):
         check((1 + seed % 2, group * depth, *sizes), body, w=weights, b=(group * width,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
 def test_pools(operator):
     for seed in cores.seeds(80):

@@ -112,6 +112,7 @@ def between_quantizers(body, type="int8", zero=3, **constants):
     return model(text, s=0.04, t=0.013, z=np.array(zero, type), **constants)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("body", "constants"),
     [
@@ -158,6 +159,7 @@ def test_the_check_sees_a_fault_in_a_layer(name):
     assert (result.status, result.runtime.split()[:2]) == ("differs", ["ONNX", "Runtime"])
 
 
+@pytest.mark.slow
 def test_a_file_too_new_for_the_runtime_is_checked_by_the_reference_evaluator(tmp_path):
     made = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
     made.ir_version = onnx.IR_VERSION + 100

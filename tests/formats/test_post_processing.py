@@ -70,6 +70,7 @@ def ssd_file(rng, is_regular, is_quantized, threshold):
     return tflite_files.packed(model)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("is_regular", [False, True])
 @pytest.mark.parametrize("is_quantized", [False, True])
 @pytest.mark.parametrize("threshold", [0.1, 0.97])

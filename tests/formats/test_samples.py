@@ -96,6 +96,7 @@ def test_a_fault_names_the_file_and_the_cause(load, arrays, cause):
         load(**arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 def test_a_damaged_file_gives_only_input_errors(tmp_path, save):
     path = tmp_path / "data"
@@ -191,6 +192,7 @@ def test_bad_options_are_refused_by_name(tmp_path, keywords, cause):
         sample_models.load(tmp_path / "x.npy", model(), **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "save", "count"),
     [("x.npy", np.save, 200), ("x.npz", np.savez_compressed, 200), ("x.csv", np.savetxt, 15)],

@@ -56,6 +56,7 @@ def results(plain, rows=X):
     ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_classifier_gives_its_label_and_its_scores(tmp_path, name, target):

@@ -171,6 +171,7 @@ def test_complex_numbers_are_moved_by_their_parts():
     np.testing.assert_allclose(got[..., 0] + 1j * got[..., 1], np.fft.rfft(x).T[1:4, :, 1:], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made", [with_state, transforms, spectra])
 def test_damaged_options_are_read_or_refused(made):
     rng = np.random.default_rng(0)

@@ -70,6 +70,7 @@ def misread_a_scale(graph):
     graph.inputs[0].node._types[0] = replace(graph.inputs[0].type, quantization=Quantization.per_tensor(0.2))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("plant", "named"),
     [
@@ -95,6 +96,7 @@ def test_an_importer_fault_is_found(runtime, plant, named):
     assert named in check.detail
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", draw.KINDS)
 def test_litert_differs_only_in_the_known_way(litert, kind):
     for seed in range(150 if kind == "FULLY_CONNECTED" else 25):
@@ -104,6 +106,7 @@ def test_litert_differs_only_in_the_known_way(litert, kind):
         assert check.status == "match", f"seed {seed}: {check.detail}"
 
 
+@pytest.mark.slow
 def test_inner_layers_are_not_overwritten(runtime):
     for seed in range(10):
         model = serialize(draw.random_network(np.random.default_rng(seed)))
@@ -224,6 +227,7 @@ def test_nan_alone_is_no_match(tmp_path, suffix):
     assert check_against_source(path, graph, [samples]).status == "match"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])
 def test_a_last_bit_before_a_rounding_is_no_difference(tmp_path, suffix):
     edges = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 2])] for name in "xy"]

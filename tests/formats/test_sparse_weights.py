@@ -68,6 +68,7 @@ def sparse_model(graph, weights, block, index_type, densify):
     return model
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("shape", "block", "kind", "index_type", "densify"),
     [

@@ -55,6 +55,7 @@ def imported_exactly(model):
     return graph
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", draw.KINDS)
 def test_a_written_layer_reads_back(kind):
     for seed in range(30):

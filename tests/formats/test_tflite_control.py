@@ -45,6 +45,7 @@ def any_version(model):
         code.version = 1
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", FILES)
 def test_a_converted_model_matches_tflite_runtime_before_and_after_saving(name):
     graph = parse(FILES[name])
@@ -79,6 +80,7 @@ def test_a_condition_on_the_data_stays_a_condition():
     assert loop.condition is not None
 
 
+@pytest.mark.slow
 def test_only_variables_that_are_assigned_are_state():
     assert len(parse(FILES["variables"]).updates) == 1
     assert len(parse(FILES["keras_stateful"]).updates) == 3

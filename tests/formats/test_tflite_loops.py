@@ -109,6 +109,7 @@ def check_round_trip(graph, in_tflm=True):
     return loaded
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(18))
 def test_a_saved_loop_runs_alike_and_loads_as_the_same_loop(seed):
     graph = random_model(seed)

@@ -62,6 +62,7 @@ class File:
         return [node.op.kind for node in graph.layers]
 
 
+@pytest.mark.slow
 def test_strided_slices_with_every_mask():
     compared = 0
     for seed in range(500):

@@ -27,6 +27,7 @@ def inner_transposes(graph):
     return [node for node in transposes if not isinstance(source(node.inputs[0]).node.op, Parameter)]
 
 
+@pytest.mark.sampled
 @each_file
 def test_no_wrapper_or_transpose_is_left(path):
     graph = simplify(load_model(path))

@@ -26,6 +26,7 @@ def with_input(case, position, tensor):
     return replace(case, inputs=[*case.inputs[:position], tensor, *case.inputs[position + 1 :]])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(4))
 @pytest.mark.parametrize("type", ["int8", "int16"])
 @pytest.mark.parametrize("make", [layers.integer_lstm, layers.svdf])

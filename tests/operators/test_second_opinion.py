@@ -25,6 +25,7 @@ def stacked(case):
     return [np.stack(each) for each in zip(*case.samples(), strict=True)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", all_cases())
 def test_the_source_check_does_not_differ(name):
     case = all_cases()[name]
@@ -95,6 +96,7 @@ def test_the_authority_that_is_named_is_the_suites():
         ), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ADD_N-int8", "CUMSUM-int8", "UNIDIRECTIONAL_SEQUENCE_LSTM-int16"])
 def test_what_litert_refuses_goes_to_tflm(name, tmp_path, monkeypatch):
     if not util.find_spec("tflite_micro"):

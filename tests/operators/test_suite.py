@@ -34,6 +34,7 @@ def in_a_row(graph, samples):
     return [ops.execute(graph, sample, state) for sample in samples]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", CASES)
 def test_executor_and_writer_equal_the_oracle(name):
     case, model = CASES[name], model_file({name: CASES[name]})

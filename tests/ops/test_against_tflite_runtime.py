@@ -14,6 +14,7 @@ def assert_identical(graph, inputs, note=""):
         np.testing.assert_array_equal(ours, theirs, strict=True, err_msg=note)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", draw.KINDS)
 def test_random_layers(kind):
     for seed in range(200):
@@ -29,6 +30,7 @@ def test_random_networks():
         assert_identical(graph, draw.random_inputs(graph, rng), f"seed {seed}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("add", [draw.add_add, draw.add_mul])
 def test_every_pair_of_values(add):
     """It takes this many to tell a multiplier formed in float32, as MUL's is, from one in float64."""

@@ -13,6 +13,7 @@ from tinykiln.passes import simplify
 FLOAT = ElementType.FLOAT32
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(60))
 def test_loops_and_state_equal_plain_python(seed):
     rng = np.random.default_rng(seed)

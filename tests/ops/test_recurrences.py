@@ -62,6 +62,7 @@ def running_sum(graph, rng):
     return 9
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("make", [delay_line, ring, noise_estimate, countdown, running_sum])
 def test_each_kind_of_state(make, seed, monkeypatch):

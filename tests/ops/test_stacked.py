@@ -25,6 +25,7 @@ def assert_same(graph, samples, size, state=None, own_state=None):
             np.testing.assert_array_equal(got, wanted, strict=True)
 
 
+@pytest.mark.slow
 def test_every_operator_and_type():
     for name, case in all_cases().items():
         if (graph := parse(model_file({name: case}))).inputs:
@@ -37,6 +38,7 @@ def test_random_networks(seed):
     assert_same(graph, [random_inputs(graph, rng) for _ in range(5)], 3)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(40))
 def test_state_carries_on_or_is_reset(seed):
     graph, samples, _ = random_program(np.random.default_rng(seed), loops=seed % 2, variables=1 + seed % 4)

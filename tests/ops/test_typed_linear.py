@@ -9,6 +9,7 @@ from tinykiln.formats.tflite import parse, serialize
 from tinykiln.graph import Graph
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", typed_layers.KINDS)
 @pytest.mark.parametrize("type", typed_layers.TYPES)
 def test_executor_equals_tflite_runtime(kind, type):

@@ -53,6 +53,7 @@ def test_the_folder_gives_back_the_library(tmp_path):
     assert (manifest.model.file, manifest.model.sha256) == (MODEL.name, sha256(MODEL.read_bytes()))
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_bytes(exported, tmp_path, capfd, no_cache):
     flags = [
         "--cpu",

@@ -129,6 +129,7 @@ def float_graph():
     return graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cpu", "abi", "language", "floats"),
     [
@@ -151,6 +152,7 @@ def test_the_example_passes_its_self_test_until_the_weights_are_damaged(cpu, abi
     assert run(elf, cpu) == 1
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("error", "status"), [(0.0009, 0), (0.0011, 1), (-0.0009, 0), (-0.0011, 1)])
 def test_the_self_test_holds_floats_to_the_bound(error, status, tmp_path):
     def scaled(factor):
@@ -188,6 +190,7 @@ def header_for(folder, cpu, float_abi, floats=False):
     return library
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("compiler", ["arm-none-eabi-gcc", "clang"])
 @pytest.mark.parametrize(
     ("cpu", "float_abi", "core", "abi", "lack"),
@@ -211,6 +214,7 @@ def test_the_wrong_core_or_abi_fails_with_the_reason(compiler, cpu, float_abi, c
     assert re.search(f"libkws.a was compiled for {cpu} .*{lack}", done.stderr), done.stderr
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("compiler", ["arm-none-eabi-gcc", "clang"])
 @pytest.mark.parametrize(
     ("cpu", "float_abi", "count"),

@@ -76,6 +76,7 @@ def test_rectifier_stays_if_it_rescales_or_its_input_is_shared():
     assert "RELU" in kinds_after(graph, graph.add(ops.Relu(), pooled), pooled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55"])
 def test_swish_is_one_table_and_fuses_into_its_convolution(cpu):
     rng, (graph, x) = np.random.default_rng(1), start()

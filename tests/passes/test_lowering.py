@@ -8,6 +8,7 @@ from tinykiln import ops
 from tinykiln.graph import ElementType, Graph, Quantization, TensorType
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(40))
 def test_any_transposed_convolution_becomes_convolutions_and_can_be_written(seed):
     rng, graph = np.random.default_rng(seed), Graph()

@@ -63,6 +63,7 @@ def assert_as_expected(streamed, recording, results):
     return defined
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(30))
 def test_pulsed_output_less_the_delay_is_the_whole_sequences(seed):
     streamed, _, long = drawn(seed)
@@ -73,6 +74,7 @@ def test_pulsed_output_less_the_delay_is_the_whole_sequences(seed):
     assert streamed.facts[streamed.windowed.outputs[0]].length.at(FRAMES) == long.features.shape[long.axis]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(24))
 def test_a_continuous_head_differs_from_each_window_only_where_it_says(seed):
     streamed, short, long = drawn(seed, head=True, edges="continuous")
@@ -94,6 +96,7 @@ def assert_equals_each_window(streamed, graph, recording, index=0):
     return results
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(40))
 def test_a_head_gives_what_each_window_gives_on_its_own(seed):
     streamed, short, long = drawn(seed, head=True, layers=6)
@@ -101,6 +104,7 @@ def test_a_head_gives_what_each_window_gives_on_its_own(seed):
     assert_equals_each_window(streamed, short.graph, [long.noise()])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(6))
 def test_an_output_along_time_stays_continuous_beside_a_head(seed):
     alone, short, long = drawn(seed)

@@ -81,6 +81,7 @@ def test_an_nchw_export_keeps_at_most_one_transpose_for_each_edge():
         assert len(transposes(result)) <= len(graph.inputs) + len(graph.outputs), seed
 
 
+@pytest.mark.slow
 def test_a_residual_network_keeps_none_inside():
     for seed in range(40):
         graph = draw.random_network(np.random.default_rng(seed))

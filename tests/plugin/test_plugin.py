@@ -68,6 +68,7 @@ with holding(Port(sys.argv[1]), None, print):
 """
 
 
+@pytest.mark.slow
 def test_a_test_takes_the_unit_that_is_free_and_gives_it_back():
     board, image = find_board("virtual-m4"), handmade.image("virtual-m4")
     with desk.serving(board, bytes) as held, desk.serving(board, lambda: image.flash.data) as free:

@@ -21,6 +21,7 @@ def assert_batches_give_each_samples_own_results(graph, samples, sequence=False)
         np.testing.assert_allclose(got, np.stack(each), *[0 if x.quantization else 1e-4] * 2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", [*BLOCKS, *MODELS])
 def test_a_batch_gives_each_samples_own_results(kind):
     rng = np.random.default_rng(0)

@@ -21,6 +21,7 @@ def operators(case):
     return [(type(node.op), node.output.element_type.value) for node in load_model(case.saved).layers]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("low", [-np.inf, -1e9])
 @pytest.mark.parametrize("spelling", MASKS)
 def test_a_masked_softmax_is_int8(tmp_path, spelling, low):

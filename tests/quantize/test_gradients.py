@@ -86,6 +86,7 @@ def check_random_loop(seed):
     return check_graph(graph, [maker.numbers((4, *x.shape)) for x in graph.inputs], rng, most=3)
 
 
+@pytest.mark.slow
 def test_random_loops_with_every_role_output_condition_and_nesting():
     assert np.mean([check_random_loop(seed) for seed in range(16)]) > 0.9
 

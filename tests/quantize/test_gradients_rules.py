@@ -144,6 +144,7 @@ def test_every_rule_has_a_case():
     assert {type(op) for op, *_ in CASES} | STRAIGHT_THROUGH == set(RULES)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].kind)
 def test_a_rule_matches_finite_differences(case):
     assert check_case(case[0], case[1:], np.random.default_rng(0)) >= 0.75

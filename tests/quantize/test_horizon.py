@@ -11,6 +11,7 @@ from tinykiln.quantize import activation_cache, horizon
 from tinykiln.quantize.activation_cache import ActivationCache
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["residual", "unrolled"])
 def test_an_estimate_is_near_the_whole_run(kind, tmp_path, monkeypatch):
     onnx.save(scale_models.KINDS[kind](90), tmp_path / "deep.onnx")

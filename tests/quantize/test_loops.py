@@ -44,6 +44,7 @@ def loops(graph):
     return [node.op for node in all_nodes(graph) if isinstance(node.op, ops.Loop)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", MODELS)
 def test_each_kind_keeps_its_signal_and_runs_alike_in_tflite_runtime(kind):
     calibration, graph, samples = calibrated(kind, sequence=True)
@@ -170,6 +171,7 @@ def test_vast_weights_in_a_loop_rank_first_and_the_advice_mends_it():
     assert snr(graph, mended, samples) > snr(graph, conversion.graph, samples) + 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["stacked", "carried"])
 def test_another_tools_loops_are_matched_layer_by_layer(kind):
     calibration = calibrated(kind, sequence=True)[0]

@@ -28,6 +28,7 @@ def snr(graph, conversion, samples):
     return compare_outputs(graph, conversion.graph, samples, None).outputs[0].snr_db
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("activations", "least_snr"), [("int8", 22), ("int16", 33)])
 @pytest.mark.parametrize("block", draw.BLOCKS)
 def test_each_block_keeps_its_signal_and_runs_alike_in_tflite_runtime(block, activations, least_snr):
@@ -45,6 +46,7 @@ def test_each_block_keeps_its_signal_and_runs_alike_in_tflite_runtime(block, act
         )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(12))
 def test_any_mix_of_precisions_saves_and_runs(seed):
     rng = np.random.default_rng(seed)

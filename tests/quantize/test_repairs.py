@@ -36,6 +36,7 @@ def detector(folder, layout, size, **keywords):
     return Case(folder, text, noise(30, 3, 6, 6), **shapes, size=np.array(size), sizes=sizes, **keywords)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("size", "as_tflite"), [(20.0, False), (640.0, True)])
 @pytest.mark.parametrize("layout", DETECTORS)
 def test_scores_survive_beside_boxes(tmp_path, layout, size, as_tflite):
@@ -79,6 +80,7 @@ def sensors(folder, normaliser, **keywords):
     return Case(folder, text, noise(150, 4) * SPREAD + MEAN, **constants, **keywords)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("as_tflite", [False, True])
 @pytest.mark.parametrize("normaliser", NORMALISERS)
 def test_raw_inputs_are_normalised_first(tmp_path, normaliser, as_tflite):
@@ -90,6 +92,7 @@ def test_raw_inputs_are_normalised_first(tmp_path, normaliser, as_tflite):
     assert np.mean(wanted.argmax(-1) == got.argmax(-1)) >= 0.96
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pad", [0, 1])
 def test_raw_channels_of_a_window_are_normalised_first(tmp_path, pad):
     text = f"""(float[1,4,10] x) => (y) {{ c = Sub(x, mean)  n = Div(c, spread)
@@ -125,6 +128,7 @@ def anomaly_model(folder, head, **keywords):
     return Case(folder, text, normal, residual=np.eye(16) - basis @ basis.T, **constants, **keywords)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("size", "as_tflite"), [(0.3, True), (1.0, False)])
 @pytest.mark.parametrize("head", MEASURES)
 def test_anomalies_keep_their_scores(tmp_path, head, size, as_tflite):
@@ -146,6 +150,7 @@ def test_regression_targets_of_unlike_sizes_each_survive(tmp_path):
         assert ((wanted - got).std(axis=0) < 0.05 * wanted.std(axis=0)).all()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "v", [(16, 2), (16, 3), (16, 8), noise(16, 3) * 30, noise(16, 24).cumsum(axis=1) / 8], ids=range(5)
 )
@@ -252,6 +257,7 @@ def test_only_the_layers_at_fault_are_widened(tmp_path):
     assert wide.isdisjoint({"input0", "first", "scores", "classes"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "flags", "cause"),
     [
@@ -272,6 +278,7 @@ def test_a_forbidden_repair_fails_unless_the_floor_is_lowered(tmp_path, capfd, m
     assert (status, saved.exists(), result["repairs"]) == (0, True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoilt", [{7: 9999}, {0: -40, 50: 300, 51: 1e30}, {3: 6, 4: 30, 5: 150, 6: 700}])
 def test_outliers_are_left_out_and_named(tmp_path, spoilt):
     x = np.load(CALIBRATION)["x"].copy()
@@ -312,6 +319,7 @@ def test_nan_weights_are_refused(tmp_path):
         tinykiln.quantize_model(tmp_path / "m.tflite", calibration=tmp_path / "x.npz")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [255, 1 / 255])
 def test_data_that_is_scaled_otherwise_fails(tmp_path, factor):
     np.savez(path := tmp_path / "x.npz", x=np.load(CALIBRATION)["x"] * factor)
@@ -319,6 +327,7 @@ def test_data_that_is_scaled_otherwise_fails(tmp_path, factor):
     assert (result.passed, "scaled alike" in result.failures[0]) == (False, True)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("layers", "stays_float"),
     [

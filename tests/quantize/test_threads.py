@@ -19,6 +19,7 @@ def test_results_come_in_order_and_batches_are_read_only_a_little_ahead():
     assert next(batches) <= 20 + 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sequence", [False, True])
 def test_threads_change_neither_the_model_nor_its_errors(monkeypatch, sequence):
     rng, settings = np.random.default_rng(0), QuantizerSettings()

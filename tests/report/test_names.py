@@ -24,6 +24,7 @@ def test_the_name_that_the_author_gave_is_kept(expected):
     assert short_names(list(expected), ["CONV_2D"] * len(expected)) == list(expected.values())
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(["/", ";", "a", "b" * 20, "Relu", "add"])).map("".join)))
 def test_any_name_gives_a_short_part_of_itself(names):

@@ -34,6 +34,7 @@ def plan():
     return tinykiln.inspect_model(MODEL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "verdict", "charts"),
     [("inspect", "Planned", 1), ("profile", "Profiled", 2), ("deploy", "Pass", 2)],

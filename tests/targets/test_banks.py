@@ -79,6 +79,7 @@ def assert_exact(graph, library, board):
     assert (result.samples, result.mismatches) == (2, 0), result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", cores.seeds(2))
 def test_a_plan_over_random_banks_is_sound_and_fits_where_one_bank_alone_would(seed):
     rng = np.random.default_rng(seed)
@@ -246,7 +247,7 @@ def test_banks_are_read_as_people_type_them(given):
         ({"memory": "a=1K,A=2K"}, "twice"),
         ({"memory": "a=1K,b=1K,c=1K,d=1K,e=1K"}, "5 banks"),
         ({"memory": "fast"}, "has no size"),
-        ({"memory": "dtcm=129K"}, "it has 131,072"),
+        ({"memory": "dtcm=129K"}, "has only 131,072"),
         ({"memory": "itcm=8K"}, "cannot hold arenas"),
         ({"code_memory": "dtcm"}, "cannot hold code"),
         ({"flash_memory": "ram"}, "cannot hold weights"),

@@ -56,6 +56,7 @@ def test_each_kind_is_exact(velas, type):
     assert offloaded > len(npu_layers.LAYERS) * len(cores.seeds(1)) / 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(8))
 def test_mixed_graphs_are_cut_into_exact_jobs(velas, seed):
     graph = simplify(npu_layers.mixed_graph(np.random.default_rng(seed)))
@@ -102,7 +103,13 @@ def test_fast_weights_of_another_length_or_with_a_reserved_bit_are_a_fault():
             expand(data, 32)
 
 
-def test_a_long_stride_is_summed_in_the_accumulators(velas):
+@pytest.fixture
+def strides_as_they_are(monkeypatch):
+    """tinykiln would make channels of a long stride before Vela sees it."""
+    monkeypatch.setattr("tinykiln.targets.ethos_u.rewrites._LONGEST_STRIDE", 64)
+
+
+def test_a_long_stride_is_summed_in_the_accumulators(velas, strides_as_they_are):
     graph, rng = Graph(), np.random.default_rng(0)
     x = draw.add_input(graph, (1, 17, 16, 8), rng)
     graph.outputs = [
@@ -112,7 +119,7 @@ def test_a_long_stride_is_summed_in_the_accumulators(velas):
     assert {value >> 4 & 7 for value in settings_of(graph, velas[0], "ACC_FORMAT")} >= {0b100, 0b101, 0b001}
 
 
-def test_the_job_check_refuses_sums_that_vela_splits_by_channel():
+def test_the_job_check_refuses_sums_that_vela_splits_by_channel(strides_as_they_are):
     """It then starts a second slice of channels from the sums of the first."""
     graph = wide_layer(np.random.default_rng(174))
     with npu_boards.vela("u85-1024", simulator=EthosU) as vela:

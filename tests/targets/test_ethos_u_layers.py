@@ -41,6 +41,7 @@ def layers_of(kind, type):
     return filter(None, (npu_layers.one_layer(kind, type, rng) for _ in cores.seeds(40)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_offloaded_and_exact(velas, kind):
     wanted = len(cores.seeds(1))
@@ -71,6 +72,7 @@ def test_velas_older_core_is_exact_too(velas):
         assert any(exact_partition(graph, legacy).regions for graph in graphs), kind
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(6))
 def test_mixed_graphs_are_cut_into_exact_jobs(velas, seed):
     graph = simplify(npu_layers.mixed_graph(np.random.default_rng(seed)))

@@ -103,7 +103,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, resave):
         ("160e6", "160 MHz", "Slow", "core_clock as '160 MHz'"),
         ("=1000", "=1 KiB", "Slow", "a whole number"),
         ("=OffChipFlash", "=Mram", "Slow", "one of: Sram, Dram"),
-        ("arena_mem_area=Axi0", "arena_mem_area=Axi1", "Slow", "leads to OffChipFlash"),
+        ("arena_mem_area=Axi0", "arena_mem_area=Axi1", "Slow", "connects to OffChipFlash"),
         ("; A vendor's", "A vendor's", "Slow", "Line 1 of"),
     ],
 )

@@ -32,6 +32,7 @@ int main(void) {
 """
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("type", "quantization", "keywords", "channels_first", "layout", "language"),
     [

@@ -46,6 +46,7 @@ def every_layer(rng):
     return graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize("seed", cores.seeds(2))
 def test_hybrid_layers_equal_the_dequantized_ones(monkeypatch, cpu, seed):

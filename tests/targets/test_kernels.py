@@ -31,6 +31,7 @@ def samples_with_extremes(graph, rng):
     return [draw.random_inputs(graph, rng), draw.random_inputs(graph, rng), *extremes]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "seed", [seed if seed == 0 else pytest.param(seed, marks=pytest.mark.slow) for seed in cores.seeds(2)]
 )

@@ -27,6 +27,7 @@ def gnu(tool, *arguments, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", CORES)
 def test_symbols_are_prefixed_and_nothing_is_writable(network, cpu, tmp_path):
     cores.write_files(cores.build(network, cpu, name="kws"), tmp_path)
@@ -40,6 +41,7 @@ def test_symbols_are_prefixed_and_nothing_is_writable(network, cpu, tmp_path):
     assert {kind.lower() for kind, _ in symbols} <= set("tru")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["c", "c++"])
 @pytest.mark.parametrize("abi", ["soft", "softfp", "hard"])
 def test_an_integer_library_links_under_every_float_abi(network, abi, language, tmp_path):
@@ -57,6 +59,7 @@ def test_an_integer_library_links_under_every_float_abi(network, abi, language, 
     gnu("gcc", *flags.split(), "-x", language, "main.c", "-x", "none", "libkws.a", cwd=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("abi", "uses_vectors"), [(None, True), ("softfp", True), ("soft", False)])
 def test_helium_follows_the_float_abi(network, abi, uses_vectors, tmp_path):
     cores.write_files(cores.build(network, "cortex-m55", float_abi=abi), tmp_path)
@@ -65,6 +68,7 @@ def test_helium_follows_the_float_abi(network, abi, uses_vectors, tmp_path):
     assert ("VFP registers" in tags) == (abi is None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["speed", "ram"])
 def test_the_same_model_gives_the_same_bytes(network, goal):
     first, second = (cores.build(network, "cortex-m4", optimize=goal) for _ in range(2))
@@ -84,6 +88,7 @@ def test_layers_of_one_shape_share_a_kernel(tmp_path):
     assert gnu("nm", "libmodel.a", cwd=tmp_path).count("fully_connected") <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", cores.CORES)
 def test_the_steps_of_an_unrolled_loop_share_their_weights(cpu):
     rng, graph = np.random.default_rng(1), Graph()

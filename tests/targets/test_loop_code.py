@@ -42,6 +42,7 @@ def recurrent_layer(kind, steps, features=8, units=16):
     return graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_neither_code_nor_arena_grows_with_the_steps(kind):
     short, long = (cores.build(recurrent_layer(kind, steps), "cortex-m4") for steps in (10, 500))

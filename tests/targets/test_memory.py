@@ -66,6 +66,7 @@ def test_every_layout_and_memory_mode_gives_the_same_outputs(layout, seed):
     assert small.arena <= fast.arena
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", cores.seeds(25))
 def test_plans_of_random_graphs_pass_the_checker_and_pack_closely(seed):
     planner = planner_of(random_branching_graph(np.random.default_rng([seed, 99])))
@@ -74,6 +75,7 @@ def test_plans_of_random_graphs_pass_the_checker_and_pack_closely(seed):
         assert plan.arena < sum(plan.sizes.values()) + 4 * len(plan.sizes) + 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["fastest", "smallest"])
 def test_checker_catches_every_broken_conflict_of_a_chain(goal):
     plan = getattr(planner_of(residual_classifier(np.random.default_rng(0))), goal)()
@@ -97,6 +99,7 @@ def test_checker_catches_a_wrong_direction_and_a_short_ring():
         check_plan(plan)
 
 
+@pytest.mark.slow
 def test_depth_first_runs_across_a_residual_branch_into_global_pooling():
     graph, largest_map = residual_classifier(np.random.default_rng(0), size=32), 32 * 32 * 24
     planner, without_staging = planner_of(graph), planner_of(graph, "cortex-m3")
@@ -146,6 +149,7 @@ def test_a_flash_budget_gives_a_library_that_fits_or_the_least_size():
         cores.build(graph, "cortex-m4", max_flash=1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
 def test_planar_edges_need_no_copy(cpu):
     rng, graph = np.random.default_rng(1), Graph()
@@ -165,6 +169,7 @@ def test_a_layout_for_a_vector_is_refused():
         cores.build(graph, "cortex-m4", output_layout="bchw")
 
 
+@pytest.mark.slow
 def test_transposes_around_every_convolution_leave_none_inside():
     rng, graph = np.random.default_rng(0), Graph()
 
@@ -183,6 +188,7 @@ def test_transposes_around_every_convolution_leave_none_inside():
     cores.assert_exact(graph, library, [draw.random_inputs(graph, rng)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55"])
 def test_a_long_sequence_with_cropped_residuals_runs_through_rings(cpu):
     rng, graph = np.random.default_rng(0), Graph()

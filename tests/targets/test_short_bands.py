@@ -8,6 +8,7 @@ from tinykiln.targets.kernel import Kernel
 from tinykiln.targets.plan.choice import Choice, Chooser
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
 def test_a_last_band_of_one_row_when_rows_are_innermost(cpu, monkeypatch):
     def last_with_bands_of_four(_, candidates):

@@ -9,6 +9,7 @@ from tinykiln.targets.kernels.coarse import coarsened
 from tinykiln.targets.plan.choice import Choice, Chooser
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["trees", "trees by rank"])
 @pytest.mark.parametrize(
     ("cpu", "make"),

@@ -25,6 +25,7 @@ def test_typed_kernel_equals_executor(type, cpu, seed, monkeypatch):
     cores.assert_exact(graph, cores.build(graph, cpu), samples)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("cpu", cores.CORES)
 def test_four_bit_weights_take_half_the_flash(cpu):
     rng, graph = np.random.default_rng(0), Graph()
@@ -73,6 +74,7 @@ def test_a_uint8_block_runs_on_the_microkernels(cpu):
     cores.assert_exact(graph, library, [[typed_layers.random_values(rng, x.type)]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
 def test_integers_wrap_and_llvm_is_not_told_otherwise(cpu, monkeypatch):
     written, write = set(), llvm._wrapping_function
