@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from collections import Counter
@@ -12,6 +13,7 @@ def pytest_configure(config):
     """A run has one build cache of its own, which its workers and subprocesses inherit."""
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
+    gc.set_threshold(20_000)  # as the command line does
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="tinykiln-test-cache-")
         config.add_cleanup(folder.cleanup)
@@ -32,6 +34,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish(session):
     """The cache's keys cannot see patched code, so it is off for as long as a test's patch lasts."""
+    gc.freeze()
     patch, plain_setattr = pytest.MonkeyPatch(), pytest.MonkeyPatch.setattr
     session.config.add_cleanup(patch.undo)
 
