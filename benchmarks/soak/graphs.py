@@ -15,6 +15,7 @@ import numpy as np
 import tinykiln
 from benchmarks.fuzz.cases import TESTS
 from tinykiln.boards import find_board
+from tinykiln.formats.source_check.result import ONLY_FLAT
 from tinykiln.formats.tflite import serialize
 from tinykiln.report.text import table
 from tinykiln.targets.ethos_u.target import NPUS
@@ -95,6 +96,8 @@ def run_case(seed: int) -> tuple[str, str, str]:
             return name, REFUSED, error.message
         except Exception:
             return name, FAULT, f"{shown}\n{traceback.format_exc()}"
+    if len(result.failures) == 1 and ONLY_FLAT in result.failures[0]:
+        return name, REFUSED, result.failures[0]
     return name, PASS if result.passed else FAULT, f"{shown}\n{result.failures}"
 
 

@@ -261,3 +261,24 @@ def test_a_quotient_that_the_runtime_leaves_undefined_is_no_difference(litert, s
     misread = parse(model)
     misread.outputs[0].node.op = ops.Div(activation=ops.Activation.RELU)
     assert compare(litert, model, misread, samples).status == "differs"
+
+
+@pytest.mark.parametrize(
+    ("classes", "flat"), [(511, [0, 1, 2]), (512, [1]), (999, [0, 2]), (600, [0, 1, 2])]
+)
+def test_samples_on_which_the_runtimes_softmax_aborts_are_left_out(classes, flat, tmp_path):
+    graph = Graph()
+    x = graph.add_input(TensorType(ElementType.INT8, (1, classes), Quantization.per_tensor(0.1)))
+    graph.outputs = [graph.add(ops.Softmax(), x)]
+    (path := tmp_path / "model.tflite").write_bytes(serialize(graph))
+    samples, graph = draw.random_int8(np.random.default_rng(0), (3, 1, classes)), load_model(path)
+    samples[flat] = 7
+    check = check_against_source(path, graph, [samples])
+    if classes >= 512 and len(flat) == len(samples):
+        assert check.status == "not run"
+        assert "no class more than 1/512" in check.detail
+        return
+    assert check.status == "match"
+    graph.layers[0].op = ops.Softmax(beta=0.5)
+    graph.layers[0]._derived.clear()
+    assert check_against_source(path, graph, [samples]).status == ("differs" if len(flat) < 3 else "match")

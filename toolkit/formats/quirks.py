@@ -12,9 +12,10 @@ import numpy as np
 
 from tinykiln import ops
 from tinykiln.formats.runtime_worker import LITERT, TFLITE_RUNTIME, TFLM
-from tinykiln.graph import Array, ElementType, Node, Op
+from tinykiln.graph import Array, ElementType, Graph, Node, Op, Output
 from tinykiln.ops.elementwise import NARROW, centred, is_quantized
 from tinykiln.ops.fixed_point import Requantization, round_half_away
+from tinykiln.ops.softmax import FLAT_TOTAL
 from tinykiln.ops.unary import Rescaled, Unary, erfc
 from tinykiln.ops.variants import Variant, changed, through_loops
 
@@ -91,6 +92,24 @@ def undefined_results(node: Node, operands: Sequence[Array]) -> Array | None:
     shifts = op.reciprocals(abs(b))[1] + op.headroom(np.where(b < 0, -a, a))
     shifts -= op.requantization(node).multiplier.exponent
     return np.asarray((shifts < 0) | (shifts > 31))
+
+
+def aborting_samples(graph: Graph, samples: Sequence[Array], sequence: bool) -> list[int]:
+    """Where an 8-bit SOFTMAX is so flat that the reference kernel would shift by more than 31 bits."""
+    wide = {
+        node: op
+        for node in graph.layers
+        if isinstance(op := node.op, ops.Softmax)
+        and node.output.element_type.size == 1
+        and node.output.shape[-1] >= FLAT_TOTAL
+    }
+    state: dict[Output, Array] | None = {} if sequence else None
+    traces = (ops.trace(graph, sample, state) for sample in zip(*samples, strict=True) if wide)
+    return [
+        number
+        for number, values in enumerate(traces)
+        if any(op.is_flat(node, values[node.inputs[0]]) for node, op in wide.items())
+    ]
 
 
 def roundings(runtime: str) -> Sequence[Variant]:

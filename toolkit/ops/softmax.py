@@ -160,8 +160,11 @@ class Exponential(Normalization):
         raise NotImplementedError
 
 
+FLAT_TOTAL = 512
+"""From such a sum of exponentials on, every 8-bit share rounds to 0; so the sum may saturate."""
+
+
 def _total(terms: Array) -> Array:
-    """From a total of 512.0 on, every 8-bit share rounds to 0; so the sum may saturate."""
     return np.asarray(np.minimum(rounding_shift(terms, SUM_INTEGER_BITS).sum(-1, keepdims=True), INT32_MAX))
 
 
@@ -196,6 +199,11 @@ class Softmax(Exponential):
     def real(self, exponents: Array) -> Array:
         terms = np.exp(exponents)
         return np.asarray(terms / terms.sum(axis=-1, keepdims=True))
+
+    def is_flat(self, node: Node, x: Array) -> bool:
+        """Whether, in some row of bytes, no class gets more than one part in FLAT_TOTAL."""
+        terms = self.exponentials(node)[x.max(axis=-1, keepdims=True).astype(np.int64) - x]
+        return bool(_total(terms).max() >= FLAT_TOTAL << (31 - SUM_INTEGER_BITS))
 
     def quantized(self, node: Node, below: Array) -> Array:
         if node.inputs[0].element_type is ElementType.INT16:

@@ -15,7 +15,7 @@ from tinykiln.flows.request import Request
 from tinykiln.flows.validation.chain import CHAIN_CALLS, excerpts
 from tinykiln.flows.validation.checks import Calls, OutputCheck, QuantizedSamples, SampleCheck
 from tinykiln.formats.opened_model import OpenedModel
-from tinykiln.formats.source_check import ONLY_NAN, SourceCheck, check_against_source
+from tinykiln.formats.source_check import UNSUITED_SAMPLES, SourceCheck, check_against_source
 from tinykiln.frontends.chain import Joined
 from tinykiln.graph import Array, Graph
 from tinykiln.ops.conversion import convert_values
@@ -87,9 +87,11 @@ def import_failures(check: SourceCheck, allow_unchecked: bool) -> list[str]:
     if check.status == "differs":
         return [f"The imported model differs from the file in {check.runtime}: {check.detail}"]
     if check.status == "not run" and not allow_unchecked:
+        cause = check.detail.rstrip(".")
+        if not cause.endswith(UNSUITED_SAMPLES):
+            cause += ". Export the model in a form that its runtime can run"
         return [
-            f"The import could not be checked: {check.detail.rstrip('.')}. Export the model in a form "
-            "that its runtime can run, or accept the risk with --allow-unchecked-import."
+            f"The import could not be checked: {cause}, or accept the risk with --allow-unchecked-import."
         ]
     return []
 
@@ -119,7 +121,7 @@ def check_source(
     while batch := list(itertools.islice(rest, None if unbroken else size)):
         inputs = [np.stack(values) for values in zip(*batch, strict=True)]
         check = check_against_source(plain, imported, inputs, sequence=sequence, fixed=model.fixed)
-        if check.status != "match" and check.detail != ONLY_NAN:
+        if check.status != "match" and check.detail not in UNSUITED_SAMPLES:
             return replace(check, detail=f"{check.detail} (counting from sample {start})") if start else check
         checks.append(check)
         start += size

@@ -5,11 +5,11 @@ from os import PathLike
 
 from tinykiln.formats.input_values import Fixed
 from tinykiln.formats.models import PlainModel, plain_model
-from tinykiln.formats.source_check.result import ONLY_NAN, SourceCheck
+from tinykiln.formats.source_check.result import UNSUITED_SAMPLES, SourceCheck
 from tinykiln.formats.source_check.tflite import check_against_tflite_runtimes
 from tinykiln.graph import Array, Graph
 
-__all__ = ["ONLY_NAN", "SourceCheck", "check_against_source"]
+__all__ = ["UNSUITED_SAMPLES", "SourceCheck", "check_against_source"]
 
 
 def check_against_source(

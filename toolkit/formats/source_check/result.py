@@ -7,6 +7,11 @@ from typing import Literal
 from tinykiln.formats.runtime import RuntimeFailure
 
 ONLY_NAN = "every output is NaN on every sample, which matches nothing; give --data that suits the model"
+ONLY_FLAT = (
+    "TFLite aborts where an 8-bit SOFTMAX gives no class more than 1/512, as it does here on every sample; "
+    "give --data that suits the model"
+)
+UNSUITED_SAMPLES = (ONLY_NAN, ONLY_FLAT)
 
 
 @dataclass(frozen=True)

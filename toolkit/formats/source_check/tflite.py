@@ -9,13 +9,15 @@ from contextlib import closing
 from dataclasses import replace
 from importlib import util
 
+import numpy as np
+
 from tinykiln import ops
 from tinykiln.formats.input_values import Fixed
-from tinykiln.formats.quirks import authority, is_approximated, needs_litert
+from tinykiln.formats.quirks import aborting_samples, authority, is_approximated, needs_litert
 from tinykiln.formats.runtime import Runtime, RuntimeFailure
 from tinykiln.formats.runtime_worker import LITERT, TFLITE_RUNTIME, TFLM
 from tinykiln.formats.source_check.comparison import FLOAT_BOUND, TfliteComparison, is_float, only_floats
-from tinykiln.formats.source_check.result import ONLY_NAN, SourceCheck, first_opinion, refusal
+from tinykiln.formats.source_check.result import ONLY_FLAT, ONLY_NAN, SourceCheck, first_opinion, refusal
 from tinykiln.formats.tflite.container import custom_name, unpack
 from tinykiln.formats.tflite.hybrid import with_float_weights
 from tinykiln.formats.tflite.signal_library import READERS as SIGNAL_LIBRARY
@@ -30,6 +32,14 @@ _CELL_BOUND = 2.0
 def check_against_tflite_runtimes(
     model: bytes, graph: Graph, samples_inputs: Sequence[Array], sequence: bool, fixed: Fixed
 ) -> SourceCheck:
+    if aborting := aborting_samples(graph, samples_inputs, sequence):
+        numbers = np.arange(len(samples_inputs[0]))
+        sound = numbers[: aborting[0]] if sequence and graph.updates else np.delete(numbers, aborting)
+        if not sound.size:
+            return SourceCheck(LITERT, "not run", ONLY_FLAT)
+        # Each gives way to the next that is sound, so that the others keep their numbers.
+        kept = sound[np.searchsorted(sound, numbers[: sound[-1] + 1])]
+        samples_inputs = [each[kept] for each in samples_inputs]
     return first_opinion(_opinions(TfliteComparison(model, graph, samples_inputs, sequence, fixed)))
 
 
