@@ -263,9 +263,7 @@ def test_a_quotient_that_the_runtime_leaves_undefined_is_no_difference(litert, s
     assert compare(litert, model, misread, samples).status == "differs"
 
 
-@pytest.mark.parametrize(
-    ("classes", "flat"), [(511, [0, 1, 2]), (512, [1]), (999, [0, 2]), (600, [0, 1, 2])]
-)
+@pytest.mark.parametrize(("classes", "flat"), [(511, [0, 1, 2]), (512, [1]), (999, [0, 2]), (600, [0, 1, 2])])
 def test_samples_on_which_the_runtimes_softmax_aborts_are_left_out(classes, flat, tmp_path):
     graph = Graph()
     x = graph.add_input(TensorType(ElementType.INT8, (1, classes), Quantization.per_tensor(0.1)))
