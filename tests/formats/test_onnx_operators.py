@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from support import cores
-from support.onnx_models import model, session
+from support.onnx_models import model, saved, session
 from tinykiln import ops
 from tinykiln.errors import InputError
 from tinykiln.formats import seeded_samples
 from tinykiln.formats.onnx import parse
+from tinykiln.formats.source_check import check_against_source
 from tinykiln.passes import simplify
 
 
@@ -140,3 +141,31 @@ def test_forms(opset, body, constants):
 def test_a_switch_that_is_neither_on_nor_off_is_refused(body):
     with pytest.raises(InputError, match="must be 0 or 1"):
         check((1, 3, 4), body, 23)
+
+
+@pytest.mark.parametrize("type", ["int32", "int64"])
+def test_an_integer_to_a_negative_power_is_cut_toward_zero(type):
+    made = model(f"({type}[6,1] x, {type}[7] n) => (y) {{ y = Pow(x, n) }}")
+    sample, graph = (
+        [np.array([[-3], [-2], [-1], [1], [2], [9]], type), np.arange(-3, 4, dtype=type)],
+        parse(made),
+    )
+    (expected,) = session(made).run(None, dict(zip("xn", sample, strict=True)))
+    np.testing.assert_array_equal(ops.execute(graph, sample)[0], expected)
+    cores.assert_exact(graph, cores.build(graph, "cortex-m4"), [sample, [sample[0] * 0, sample[1]]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(int64[64] x, int64[64] n) => (y) { y = Pow(x, n) }",
+        "(int32[64] x, int32[64] n) => (y) { y = Pow(x, n) }",
+        "(float[64] x, float[64] n) => (y) { large = Pow(x, n) y = Cast<to = 6>(large) }",
+    ],
+)
+def test_integers_that_overflow_are_not_blamed_on_the_import(text, tmp_path):
+    graph, rng = parse(made := model(text)), np.random.default_rng(0)
+    samples = [rng.choice([-2, 0, 1, 2, 64], (2, 64)).astype(x.element_type.dtype) for x in graph.inputs]
+    assert check_against_source(saved(made, tmp_path), graph, samples).status == "match"
+    graph.layers[0].op = ops.Maximum()
+    assert check_against_source(saved(made, tmp_path), graph, samples).status == "differs"

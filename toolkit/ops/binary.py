@@ -204,14 +204,16 @@ class FloorMod(Elementwise):
 
 @dataclass(frozen=True)
 class Pow(Elementwise):
-    """An integer to a negative power, which TFLite refuses, gives 1."""
+    """An integer to a negative power, which TFLite refuses, is cut toward zero as in ONNX Runtime."""
 
     kind = "POW"
     plain_types = (*FLOAT, ElementType.INT32, ElementType.INT64)
 
     def compute(self, *values: Array) -> Array:
         a, b = values
-        return np.asarray(np.power(a.astype(np.float64), b) if a.dtype.kind == "f" else a ** np.maximum(b, 0))
+        if a.dtype.kind == "f":
+            return np.asarray(np.power(a.astype(np.float64), b))
+        return np.where(b < 0, a ** (b & 1) * (abs(a) == 1), a ** np.maximum(b, 0))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,17 @@ from typing import Any
 
 from tinykiln import ops
 from tinykiln.graph import ElementType, Op
-from tinykiln.targets.codegen.tir import Code, Expr, all_of, cast, maximum, minimum, negation, quotient_of
+from tinykiln.targets.codegen.tir import (
+    Code,
+    Expr,
+    all_of,
+    any_of,
+    cast,
+    maximum,
+    minimum,
+    negation,
+    quotient_of,
+)
 from tinykiln.targets.kernel import LayerSpec
 from tinykiln.targets.kernels.elementwise.loops import ElementFunction
 from tinykiln.targets.kernels.math.float_bits import equal, where
@@ -46,7 +56,10 @@ def _floor_divide(code: Code, a: Expr, b: Expr, part: int) -> Expr:
 
 
 def _power(code: Code, base: Expr, exponent: Expr) -> Expr:
-    result, square, left = code.cell(_like(base, 1)), code.cell(base), code.cell(exponent)
+    base, exponent = code.let(base), code.let(exponent)
+    vanishes = all_of(exponent < 0, any_of(any_of(base < -1, base > 1), equal(base, _like(base, 0))))
+    result, square = code.cell(where(vanishes, _like(base, 0), _like(base, 1))), code.cell(base)
+    left = code.cell(where(exponent < 0, exponent & 1, exponent))
     for _ in code.loop(63 if _element(base) == "int64" else 31):
         with code.when(left.value > 0):
             result.set(

@@ -6,7 +6,7 @@ float bound. A graph with no quantized tensor must also keep that bound from its
 that no rounding or comparison precedes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -95,6 +95,8 @@ def _findings(
             values.update(zip(node.outputs, results, strict=True))
             for x in filter(inner.__contains__, node.outputs):
                 expected = _stored_like(x, _filled(x, theirs[inner[x]]))
+                if (undefined := _overflows(node, values)) is not None and expected.shape == x.shape:
+                    values[x] = np.where(undefined, expected.astype(values[x].dtype), values[x])
                 compared.append((x, values[x], expected))
                 if expected.shape == x.shape and expected.dtype == x.element_type.dtype:
                     values[x] = expected
@@ -106,6 +108,20 @@ def _findings(
             if difference := _difference(tensor, ours, expected, SIGMOID_ERROR * (tensor in inexact)):
                 yield f"{tensor.name!r}, sample {number}: {difference}"
         yield from (theirs[name] for name in outputs)
+
+
+def _overflows(node: Node, values: Mapping[Output, Array]) -> Array | None:
+    """Where ONNX leaves an integer open, or the runtime rounds it by computing in float64."""
+    type = node.output.element_type
+    if not isinstance(node.op, ops.Pow | ops.Cast) or type.dtype.kind not in "iu":
+        return None
+    if isinstance(node.op, ops.Cast) and values[node.inputs[0]].dtype.kind != "f":
+        return None
+    operands = [values[x].astype(np.float64) for x in node.inputs]
+    with np.errstate(all="ignore"):
+        real = np.trunc(np.power(*operands) if isinstance(node.op, ops.Pow) else operands[0])
+    low, high = type.limits
+    return np.asarray(~((real >= max(low, -(2**53))) & (real <= min(high, 2**53))))
 
 
 def _has_sigmoid(node: Node) -> bool:
