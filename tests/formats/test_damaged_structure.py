@@ -58,3 +58,18 @@ def test_a_damaged_layer_is_refused_or_runs():
                 crashes[operator, type(error).__name__] = str(error)
     assert not crashes, "\n".join(map(str, crashes.items()))
     assert ran
+
+
+@pytest.mark.parametrize("operator", ["GATHER", "RESHAPE", "PAD"])
+def test_an_output_that_lost_its_scale_is_refused(operator):
+    case = next(case for case in CASES if case.operator == operator and case.outputs[0].scale)
+    with pytest.raises(InputError, match="has no scale"):
+        parse(model_file({"layer": replace(case, outputs=[replace(x, scale=None) for x in case.outputs])}))
+
+
+@pytest.mark.parametrize("type", ["float16", "int4"])
+def test_an_input_of_a_type_that_only_constants_have_is_refused(type):
+    case = next(case for case in CASES if case.operator == "RESHAPE")
+    inputs = [replace(case.inputs[0], type=type), *case.inputs[1:]]
+    with pytest.raises(InputError, match=f"{type} is supported only for constants"):
+        parse(model_file({"layer": replace(case, inputs=inputs)}))

@@ -26,7 +26,7 @@ from tinykiln.formats.tflite.layer import (
 from tinykiln.formats.tflite.loop_tidying import tidy_loops
 from tinykiln.formats.tflite.operators import CUSTOM, OF_CONSTANTS, OPERATORS, unknown_operator
 from tinykiln.formats.tflite.signatures import Signature, read_signatures, with_only
-from tinykiln.formats.tflite.tensors import name_of, open_shape, read_type
+from tinykiln.formats.tflite.tensors import name_of, open_shape, read_input_type, read_type
 from tinykiln.formats.tflite.variables import Handle, VariableScope, retyped
 from tinykiln.graph import Graph, Output, Parameter, Shape, TensorType, require, verify
 from tinykiln.graph.verify import verify_quantization
@@ -83,6 +83,8 @@ class _TfliteReader:
         check_graph(graph)
         refuse_nan_weights(graph)
         for index, x in zip(subgraph.outputs, graph.outputs, strict=True):
+            if x.quantization and not _declared(subgraph.tensors[index]).quantization:
+                raise damaged(f"the output {x.name!r} comes from quantized values, but has no scale")
             if index in signature.outputs and x not in graph.inputs:
                 x.annotations[TENSOR_NAME] = name_of(subgraph.tensors[index])
                 x.annotations["output_name"] = signature.outputs[index]
@@ -137,9 +139,11 @@ class _TfliteReader:
 
     def _read_input(self, index: int, shape: Shape) -> Output:
         try:
-            type = replace(read_type(self.subgraph.tensors[index]), partial_shape=shape)
+            type = replace(read_input_type(self.subgraph.tensors[index]), partial_shape=shape)
         except UnsupportedError as error:
-            tensor = self.graph.add(Refused(f"input: {error.message}", error.remedy))
+            stand_in = replace(_declared(self.subgraph.tensors[index]), partial_shape=shape)
+            tensor = self.graph.add(Refused(f"input: {error.message}", error.remedy, (stand_in,)))
+            self.guessed.add(index)
         else:
             verify_quantization(type)
             tensor = self.graph.add(Parameter(type))

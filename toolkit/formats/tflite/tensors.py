@@ -42,6 +42,12 @@ def read_type(tensor: Any) -> TensorType:
     return TensorType(element_type, shape, quantization and replace(quantization, bits=bits))
 
 
+def read_input_type(tensor: Any) -> TensorType:
+    if (name := _TYPE_NAMES.get(tensor.type, "")) in _READ_AS:
+        raise UnsupportedError(f"{name.lower()} is supported only for constants", TYPE_REMEDY)
+    return read_type(tensor)
+
+
 def read_data(tensor: Any, type: TensorType, data: bytes) -> Array:
     """What a sparse tensor leaves out is a stored 0, as in the runtimes."""
     spend(constant_bytes=math.prod(type.shape) * type.element_type.size)
