@@ -73,3 +73,11 @@ def test_an_input_of_a_type_that_only_constants_have_is_refused(type):
     inputs = [replace(case.inputs[0], type=type), *case.inputs[1:]]
     with pytest.raises(InputError, match=f"{type} is supported only for constants"):
         parse(model_file({"layer": replace(case, inputs=inputs)}))
+
+
+def test_an_index_type_that_the_options_contradict_is_refused():
+    for case in (case for case in CASES if case.operator in ("ARG_MAX", "ARG_MIN")):
+        (result,) = case.outputs
+        other = replace(result, type="int64" if result.type == "int32" else "int32")
+        with pytest.raises(InputError, match="unlike its options"):
+            parse(model_file({"layer": replace(case, outputs=[other])}))

@@ -169,3 +169,21 @@ def test_integers_that_overflow_are_not_blamed_on_the_import(text, tmp_path):
     assert check_against_source(saved(made, tmp_path), graph, samples).status == "match"
     graph.layers[0].op = ops.Maximum()
     assert check_against_source(saved(made, tmp_path), graph, samples).status == "differs"
+
+
+@pytest.mark.parametrize(
+    ("operator", "padding"),
+    [("AveragePool", "SAME_UPPER"), ("AveragePool", "SAME_LOWER"), ("MaxPool", "SAME_UPPER")],
+)
+def test_a_dilated_pool_that_the_runtime_pads_wrongly_is_held_to_the_standard(operator, padding, tmp_path):
+    """With SAME_LOWER, ONNX's own evaluator gets a MaxPool wrong too."""
+    window = spelled(auto_pad=padding, dilations=[2], kernel_shape=[3], strides=[2])
+    graph = parse(made := model(f"(float[1,2,7] x) => (y) {{ y = {operator}<{window}>(x) }}"))
+    samples = seeded_samples(graph, 2).inputs
+    assert session(made).run(None, {"x": samples[0][0]})[0].shape != graph.outputs[0].shape == (1, 2, 4)
+    assert check_against_source(saved(made, tmp_path), graph, samples).status == "match"
+
+
+def test_a_norm_of_another_order_is_refused():
+    with pytest.raises(InputError, match="p must be 1 or 2"):
+        check((2, 3), "y = LpNormalization<p = 3>(x)")

@@ -7,7 +7,7 @@ import numpy as np
 from tinykiln import ops
 from tinykiln.formats.onnx.compose import affine, along, apply, cast, moved, reshaped, sliced
 from tinykiln.formats.onnx.layer import Numbers, OnnxLayer, Reader, axes_of, axis_of, ints
-from tinykiln.graph import ElementType, Op, Output
+from tinykiln.graph import ElementType, Op, Output, require
 
 Axes = tuple[int, ...]
 _TINY = float(np.finfo(np.float32).tiny)
@@ -194,6 +194,7 @@ def _rms_normalization(
 
 
 def _lp_normalization(layer: OnnxLayer, x: Output, axis: int = -1, p: int = 2) -> Output:
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
     return apply(ops.Div(), x, apply(ops.Maximum(), _norm(x, (axis_of(x, axis),), p), _TINY))
 
 

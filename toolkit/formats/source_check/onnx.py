@@ -11,11 +11,12 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, load_model_from_string
+from onnx import ModelProto, NodeProto, ValueInfoProto, load_model_from_string
 
 from tinykiln import ops
 from tinykiln.formats.input_values import Fixed, with_fixed
 from tinykiln.formats.models import PlainModel, plain_model
+from tinykiln.formats.onnx.container import attributes
 from tinykiln.formats.onnx.layer import FILL, SOURCE, ZERO_FILLED
 from tinykiln.formats.runtime import Runtime, RuntimeFailure
 from tinykiln.formats.runtime_worker import ONNX_REFERENCE, ONNX_RUNTIME
@@ -34,9 +35,15 @@ def check_against_onnx_runtime(
 ) -> SourceCheck:
     """`fixed` is as `import_model` gave it."""
     data = (model if isinstance(model, PlainModel) else plain_model(model)).data
-    return first_opinion(
-        _check(name, data, graph, samples, fixed or {}) for name in (ONNX_RUNTIME, ONNX_REFERENCE)
-    )
+    is_misread = any(map(_is_dilated_same_pool, load_model_from_string(data).graph.node))
+    runtimes = [ONNX_REFERENCE] if is_misread else [ONNX_RUNTIME, ONNX_REFERENCE]
+    return first_opinion(_check(name, data, graph, samples, fixed or {}) for name in runtimes)
+
+
+def _is_dilated_same_pool(node: NodeProto) -> bool:
+    """ONNX Runtime pads it as if it were not dilated, and so gives a smaller result than the standard."""
+    options = attributes(node) if node.op_type in ("AveragePool", "LpPool", "MaxPool") else {}
+    return options.get("auto_pad", "").startswith("SAME") and max(options.get("dilations") or [1]) > 1
 
 
 def _check(name: str, model: bytes, graph: Graph, samples: Sequence[Array], fixed: Fixed) -> SourceCheck:

@@ -153,6 +153,7 @@ def _strided_index(layer: TfliteLayer) -> list[Any]:
         elif options.newAxisMask & bit:
             index.append(None)
         elif options.shrinkAxisMask & bit:
+            require(step > 0, "an axis that is dropped needs a stride above 0")
             index.append(0 if options.beginMask & bit else start)
         else:
             require(step, "a stride cannot be 0")

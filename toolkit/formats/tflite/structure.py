@@ -58,9 +58,17 @@ def _reduction(kind: type[ops.Reduction], version: int = 2) -> Codec:
 
 
 def _arg_extreme(kind: type[ArgExtreme]) -> Codec:
+    def read(layer: TfliteLayer) -> Output:
+        result = layer.add(kind(axis_of(layer.input(0), one_integer(layer, 1))), layer.input(0))
+        other = (
+            schema.TensorType.INT64 if result.element_type is ElementType.INT32 else schema.TensorType.INT32
+        )
+        require(layer.options.outputType != other, f"its result is {result.element_type}, unlike its options")
+        return result
+
     return Codec(
         f"{kind.__name__}Options",
-        lambda layer: layer.add(kind(axis_of(layer.input(0), one_integer(layer, 1))), layer.input(0)),
+        read,
         lambda op, node: {"outputType": getattr(schema.TensorType, node.output.element_type.name)},
         lambda op, node: indices(node, op.axis),
     )
