@@ -218,9 +218,11 @@ class _Suppression:
             if self.op.centred:
                 half = code.let(second * cast(0.5, "float32"))
                 first, second = code.let(first - half), code.let(first + half)
-            is_turned = code.let(cast(second < first, "int32")) > 0
-            lows.append(code.let(select(is_turned, second, first)))
-            highs.append(code.let(select(is_turned, first, second)))
+            else:
+                is_turned = code.let(cast(second < first, "int32")) > 0
+                first, second = (code.let(select(is_turned, *x)) for x in ((second, first), (first, second)))
+            lows.append(first)
+            highs.append(second)
         return [*lows, *highs, code.let((highs[0] - lows[0]) * (highs[1] - lows[1]))]
 
 

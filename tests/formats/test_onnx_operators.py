@@ -187,3 +187,17 @@ def test_a_dilated_pool_that_the_runtime_pads_wrongly_is_held_to_the_standard(op
 def test_a_norm_of_another_order_is_refused():
     with pytest.raises(InputError, match="p must be 1 or 2"):
         check((2, 3), "y = LpNormalization<p = 3>(x)")
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_suppression_takes_boxes_of_negative_size_as_the_runtime_does(centred):
+    body = f"y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap)"
+    constants = {"most": np.int64([30]), "overlap": np.float32([0.05])}
+    made = model(f"(float[1,30,4] boxes, float[1,1,30] scores) => (y) {{ {body} }}", **constants)
+    graph, rng = parse(made), np.random.default_rng(0)
+    sample = [rng.standard_normal(x.shape, np.float32) for x in graph.inputs]
+    (expected,) = session(made).run(None, {"boxes": sample[0], "scores": sample[1]})
+    (got,) = ops.execute(graph, sample)
+    assert len(expected) < 30
+    np.testing.assert_array_equal(got[got[:, 2] >= 0], expected)
+    cores.assert_exact(graph, cores.build(graph, "cortex-m4"), [sample])

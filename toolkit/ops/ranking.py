@@ -68,7 +68,7 @@ class NonMaxSuppression(Op):
     overlap: float
     """A box is dropped if its intersection over union with a better one is more."""
     centred: bool = False
-    """A box is a centre and a size, and not two opposite corners."""
+    """A box is a centre and a size, and not two opposite corners. One of negative size overlaps nothing."""
     one_class: bool = False
     """A box stands only for the best of its classes that pass."""
     per_class: int | None = None
@@ -110,7 +110,7 @@ class NonMaxSuppression(Op):
         first, second = boxes[:, :2], boxes[:, 2:]
         if self.centred:
             first, second = first - second * np.float32(0.5), first + second * np.float32(0.5)
-        is_turned = second < first
+        is_turned = (second < first) & (not self.centred)
         low, high = np.where(is_turned, second, first), np.where(is_turned, first, second)
         areas, is_left = (high - low).prod(axis=1), np.ones(len(rows), bool)
         kept = np.full((self.count, 2), NO_BOX, np.int32)

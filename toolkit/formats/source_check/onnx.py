@@ -43,7 +43,7 @@ def check_against_onnx_runtime(
 def _is_dilated_same_pool(node: NodeProto) -> bool:
     """ONNX Runtime pads it as if it were not dilated, and so gives a smaller result than the standard."""
     options = attributes(node) if node.op_type in ("AveragePool", "LpPool", "MaxPool") else {}
-    return options.get("auto_pad", "").startswith("SAME") and max(options.get("dilations") or [1]) > 1
+    return str(options.get("auto_pad")).startswith("SAME") and max(options.get("dilations") or [1]) > 1
 
 
 def _check(name: str, model: bytes, graph: Graph, samples: Sequence[Array], fixed: Fixed) -> SourceCheck:
