@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from operators.cases_structure import CASES
-from operators.rows import model_file
+from operators.rows import all_cases, model_file
 
 from tinykiln import ops
 from tinykiln.errors import InputError
@@ -81,3 +81,14 @@ def test_an_index_type_that_the_options_contradict_is_refused():
         other = replace(result, type="int64" if result.type == "int32" else "int32")
         with pytest.raises(InputError, match="unlike its options"):
             parse(model_file({"layer": replace(case, outputs=[other])}))
+
+
+@pytest.mark.parametrize("operator", ["MEAN", "SUM"])
+def test_a_total_with_a_scale_on_one_side_is_refused(operator):
+    case = next(case for case in all_cases().values() if case.operator == operator and case.outputs[0].scale)
+    with pytest.raises(InputError, match="has a scale"):
+        parse(
+            model_file(
+                {"layer": replace(case, inputs=[replace(case.inputs[0], scale=None), *case.inputs[1:]])}
+            )
+        )

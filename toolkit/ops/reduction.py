@@ -72,6 +72,8 @@ class Total(Reduction):
 
     def check(self, node: Node) -> None:
         super().check(node)
+        if node.output.quantization and node.output.element_type.size <= 2:
+            require(is_scaled(node), "its result has a scale, but its input has none")
         if is_scaled(node):
             require(self.requantization(node).multiplier.exponent <= 30, "the output scale is too small")
 
