@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tinykiln import ops
-from tinykiln.flows.quantization.evaluation import one_blas_thread
+from tinykiln.flows.blas import one_blas_thread
 from tinykiln.formats import load_model, open_samples
 from tinykiln.formats.runtime import Runtime
 from tinykiln.formats.tflite import parse, serialize

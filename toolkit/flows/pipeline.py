@@ -10,6 +10,7 @@ from tinykiln.device.connect import attach, check_available, connect
 from tinykiln.device.protocol.agent import Agent
 from tinykiln.device.unit import BoardUnit
 from tinykiln.flows.autotune import autotune, check_autotune
+from tinykiln.flows.blas import one_blas_thread
 from tinykiln.flows.build import (
     Build,
     BuildSpec,
@@ -46,6 +47,7 @@ from tinykiln.targets.library import Library
 from tinykiln.targets.options import BuildOptions
 
 
+@one_blas_thread()
 def reach_verdict(request: Request, *, may_flash: bool, by_layer: bool) -> DeployResult:
     limits = request.options.limits
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tinykiln.errors import InputError
+from tinykiln.flows.blas import one_blas_thread
 from tinykiln.flows.options import Progress
-from tinykiln.flows.quantization.evaluation import Candidate, Evaluation, one_blas_thread
+from tinykiln.flows.quantization.evaluation import Candidate, Evaluation
 from tinykiln.formats import SampleOptions, load_model, tflite
 from tinykiln.formats.models import self_contained
 from tinykiln.formats.opened_model import Pair, with_pairs

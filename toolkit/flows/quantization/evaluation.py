@@ -3,16 +3,16 @@
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from tinykiln.errors import InputError
+from tinykiln.flows.blas import one_blas_thread
 from tinykiln.flows.intake import sample_graph
 from tinykiln.flows.options import Options, Progress
 from tinykiln.flows.results import ChangedClass, QuantizeResult
@@ -33,13 +33,6 @@ from tinykiln.quantize.values import Range
 
 if TYPE_CHECKING:
     from tinykiln.flows.model import Model
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """One sample's products are too small to share out: on a busy machine, threads make them far slower."""
-    with threadpool_limits(1, user_api="blas"):
-        yield
 
 
 @dataclass(frozen=True)

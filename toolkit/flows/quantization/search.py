@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any
 
 from tinykiln.cache import remembered
+from tinykiln.flows.blas import one_blas_thread
 from tinykiln.flows.options import Progress
 from tinykiln.flows.quantization.accuracy_search import AccuracySearch
 from tinykiln.flows.quantization.candidates import examined
 from tinykiln.flows.quantization.description import describe_mix
-from tinykiln.flows.quantization.evaluation import Candidate, Evaluation, one_blas_thread
+from tinykiln.flows.quantization.evaluation import Candidate, Evaluation
 from tinykiln.flows.quantization.flash_budget import FlashBudget
 from tinykiln.flows.quantization.mixer import Mixer
 from tinykiln.flows.results import QuantizeResult
