@@ -6,6 +6,7 @@ float bound. A graph with no quantized tensor must also keep that bound from its
 that no rounding or comparison precedes.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -25,6 +26,7 @@ from tinykiln.formats.source_check.result import ONLY_NAN, SourceCheck, first_op
 from tinykiln.graph import Array, Graph, Node, Output, Parameter
 from tinykiln.ops.core_floats import past_crossings
 from tinykiln.ops.loop import all_nodes
+from tinykiln.ops.stacked import stack_size
 
 SIGMOID_ERROR = 2.5e-7
 """The runtime's sigmoid is this far off however small its result, which near 0 exceeds the float bound."""
@@ -91,10 +93,11 @@ def _findings(
     sigmoids = {x for node in nodes if _has_sigmoid(node) for x in node.outputs}
     inexact = sigmoids.union(graph.outputs) if sigmoids else sigmoids
     unbounded = past_crossings(graph)
-    for number, sample in enumerate(zip(*samples, strict=True)):
-        theirs = dict(
-            zip(names, runtime.run(with_fixed(sample, fixed), [places[name] for name in names]), strict=True)
-        )
+    is_ragged = any(ZERO_FILLED in x.annotations for x in (*sources, *graph.outputs))
+    calls = (with_fixed(sample, fixed) for sample in zip(*samples, strict=True))
+    runs = _runs(runtime, calls, [places[name] for name in names], 1 if is_ragged else stack_size(graph))
+    for number, (sample, results_there) in enumerate(zip(zip(*samples, strict=True), runs, strict=True)):
+        theirs = dict(zip(names, results_there, strict=True))
         values = dict(zip(graph.inputs, map(np.asarray, sample), strict=True))
         compared = []
         for node in nodes:
@@ -115,6 +118,16 @@ def _findings(
             if difference := _difference(tensor, ours, expected, SIGMOID_ERROR * (tensor in inexact)):
                 yield f"{tensor.name!r}, sample {number}: {difference}"
         yield from (theirs[name] for name in outputs)
+
+
+def _runs(
+    runtime: Runtime, calls: Iterator[Sequence[Array]], wanted: Sequence[int], size: int
+) -> Iterator[list[Array]]:
+    """Each call's results. The runtime takes `size` at a time, so theirs must have the same shapes."""
+    batches = iter(lambda: list(itertools.islice(calls, size)), [])
+    stacks = ([np.stack(each) for each in zip(*batch, strict=True)] for batch in batches)
+    for results in runtime.run_ahead(stacks, wanted, resets=False):
+        yield from ([each[at, ...] for each in results] for at in range(len(results[0])))
 
 
 def _overflows(node: Node, values: Mapping[Output, Array]) -> Array | None:
@@ -161,6 +174,9 @@ def _difference(tensor: Output, ours: Array, theirs: Array, least_bound: float) 
         bound = max(FLOAT_BOUND * np.abs(theirs[np.isfinite(theirs)]).max(initial=0), least_bound)
     else:
         bound = 1 if tensor.quantization else 0
+    with np.errstate(invalid="ignore"):  # isclose is slow, and only infinities and NaN need it
+        if (abs(ours.astype(np.float64) - theirs) <= bound).all():
+            return None
     wrong = ~np.isclose(ours.astype(np.float64), theirs, rtol=0, atol=bound, equal_nan=True)
     if not wrong.any():
         return None
