@@ -73,8 +73,7 @@ def _is_socket(port: SerialBase) -> bool:
 def open_serial(name: str, baud: int, *, may_reconnect: bool = True) -> Iterator[SerialTransport]:
     with open_port(name, baud) as port:
         yield SocketTransport(port) if _is_socket(port) else SerialTransport(port)
-        if (
-            _is_socket(port) and not may_reconnect
-        ):  # pyserial would sleep for 0.3 s, to let the server recover
+        if _is_socket(port) and not may_reconnect:
+            # pyserial's own close would sleep for 0.3 s, to let the server recover.
             port.is_open = False
             port._socket.close()  # type: ignore[attr-defined]

@@ -6,7 +6,6 @@ float bound. A graph with no quantized tensor must also keep that bound from its
 that no rounding or comparison precedes.
 """
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +25,7 @@ from tinykiln.formats.source_check.result import ONLY_NAN, SourceCheck, first_op
 from tinykiln.graph import Array, Graph, Node, Output, Parameter
 from tinykiln.ops.core_floats import past_crossings
 from tinykiln.ops.loop import all_nodes
-from tinykiln.ops.stacked import stack_size
+from tinykiln.ops.stacked import stack_size, stacks_of
 
 SIGMOID_ERROR = 2.5e-7
 """The runtime's sigmoid is this far off however small its result, which near 0 exceeds the float bound."""
@@ -124,9 +123,7 @@ def _runs(
     runtime: Runtime, calls: Iterator[Sequence[Array]], wanted: Sequence[int], size: int
 ) -> Iterator[list[Array]]:
     """Each call's results. The runtime takes `size` at a time, so theirs must have the same shapes."""
-    batches = iter(lambda: list(itertools.islice(calls, size)), [])
-    stacks = ([np.stack(each) for each in zip(*batch, strict=True)] for batch in batches)
-    for results in runtime.run_ahead(stacks, wanted, resets=False):
+    for results in runtime.run_ahead(stacks_of(calls, size), wanted, resets=False):
         yield from ([each[at, ...] for each in results] for at in range(len(results[0])))
 
 
