@@ -17,10 +17,11 @@ from tinykiln.formats import load_model, open_samples
 from tinykiln.formats.runtime import Runtime
 from tinykiln.formats.tflite import parse, serialize
 from tinykiln.graph import Array, Graph
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.calibrate import calibrate
 from tinykiln.quantize.options import QuantizerSettings, Weights
 from tinykiln.quantize.outcome import real_outputs
-from tinykiln.quantize.traces import batch_size, in_batches
+from tinykiln.quantize.traces import batch_size
 from tinykiln.quantize.values import decibels, meant, stored
 
 MODELS = {
@@ -90,7 +91,7 @@ def accuracy(
         if quantized.updates:
             runtime.load(saved)  # which resets its state
         scores += runtime.run([x], [output.tensor])
-    floats = np.concatenate([run[0] for run in map(real_outputs(graph), in_batches(test, batch_size(graph)))])
+    floats = np.concatenate([run[0] for run in map(real_outputs(graph), stacks_of(test, batch_size(graph)))])
     before, after = (np.reshape(each, (len(test), -1)).argmax(axis=1) for each in (floats, scores))
     was, now, alike = (
         float(np.mean(a == b)) for a, b in ((before, labels), (after, labels), (before, after))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinykiln import ops
 from tinykiln.graph import Array, Graph, Node, Output
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.horizon import Horizon
 from tinykiln.quantize.loops import downstream, inside
 from tinykiln.quantize.threads import in_order, threads_for
@@ -19,7 +20,6 @@ from tinykiln.quantize.traces import (
     Trace,
     Values,
     batch_size,
-    in_batches,
     over_steps,
     picks,
     same_picks,
@@ -80,7 +80,7 @@ class ActivationCache:
         self._runs, self._units, self._threads = runs, dict[Output, Array](), threads_for(graph)
         self.traces = [
             self.runner.play(dict(zip(graph.inputs, batch, strict=True)), runs)
-            for batch in in_batches(picked, runs * max(_LEAST_BATCH, batch_size(graph)))
+            for batch in stacks_of(picked, runs * max(_LEAST_BATCH, batch_size(graph)))
         ]
         self._powers = [
             sum(float(np.square(comparable(x, trace.values[x])).sum()) for trace in self.traces) + 1e-30

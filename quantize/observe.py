@@ -8,9 +8,10 @@ import numpy as np
 
 from tinykiln import ops
 from tinykiln.graph import Array, Graph, Output
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.loops import all_tensors
 from tinykiln.quantize.threads import in_order, threads_for
-from tinykiln.quantize.traces import BatchPlayer, Samples, batch_size, in_batches
+from tinykiln.quantize.traces import BatchPlayer, Samples, batch_size
 from tinykiln.quantize.values import VAST, Range, is_real
 
 BINS = 1024
@@ -112,7 +113,7 @@ class ValueHistogram:
 def _watch(
     graph: Graph, samples: Samples, sequence: bool, observers: Mapping[Output, Callable[[Array], None]]
 ) -> None:
-    stream, batches = BatchPlayer(graph, sequence), in_batches(samples, batch_size(graph))
+    stream, batches = BatchPlayer(graph, sequence), stacks_of(samples, batch_size(graph))
     with np.errstate(all="ignore"):
         for values in in_order(stream.play, batches, threads_for(graph, sequence)):
             for tensor, batch in values.items():

@@ -8,8 +8,9 @@ import numpy as np
 
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import Top1, output_name
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.threads import in_order, threads_for
-from tinykiln.quantize.traces import BatchPlayer, Samples, Values, batch_size, in_batches, same_picks
+from tinykiln.quantize.traces import BatchPlayer, Samples, Values, batch_size, same_picks
 from tinykiln.quantize.values import decibels, meant, stored
 
 MOST_LISTED_CHANGES = 200
@@ -94,7 +95,7 @@ def compare_outputs(
         known = same_picks(values, reference, quantized)
         return inputs, exact.outputs(values), own, steered(inputs, known) if known else own
 
-    batches = in_batches(samples, batch_size(reference))
+    batches = stacks_of(samples, batch_size(reference))
     for inputs, wanted, own, got in in_order(played, batches, threads_for(reference, sequence)):
         count += len(inputs[0])
         score(inputs, wanted, own)

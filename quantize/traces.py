@@ -5,10 +5,9 @@ Its number is the same in the float model and the quantized one, though a condit
 sets of occasions. Each array here is a batch, with an entry for each occasion.
 """
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -221,13 +220,6 @@ def trace_size(graph: Graph) -> int:
 def batch_size(graph: Graph) -> int:
     largest = max(math.prod(x.shape) for x in all_tensors(graph))
     return max(1, min(_MOST_SAMPLES, _MOST_ELEMENTS // largest, _MOST_BYTES // trace_size(graph)))
-
-
-def in_batches(samples: Samples, size: int) -> Iterator[list[Array]]:
-    """A batch of each input."""
-    rest = iter(samples)
-    while batch := list(itertools.islice(rest, size)):
-        yield [np.stack(each) for each in zip(*batch, strict=True)]
 
 
 class BatchPlayer:

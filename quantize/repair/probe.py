@@ -7,10 +7,11 @@ import numpy as np
 
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import Top1
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.activation_cache import affordable, spread_over
 from tinykiln.quantize.calibrate import Calibration
 from tinykiln.quantize.fidelity import Fidelity, Kept
-from tinykiln.quantize.traces import Runner, batch_size, in_batches, same_picks
+from tinykiln.quantize.traces import Runner, batch_size, same_picks
 from tinykiln.quantize.values import meant, stored
 
 _LEAST_SAMPLES = 16
@@ -36,7 +37,7 @@ class Probe:
         if unbroken:
             self._runs = min(calibration.count, _LONGEST, max(self._runs, _MOST_VALUES // _size(graph)))
             picked = itertools.islice(calibration.samples, self._runs)
-        self._inputs = list(in_batches(picked, self._runs * batch_size(graph)))
+        self._inputs = list(stacks_of(picked, self._runs * batch_size(graph)))
         runner, self._wanted = Runner(graph), []
         for batch in self._inputs:
             trace = runner.play(dict(zip(graph.inputs, batch, strict=True)), self._runs, only_outputs=True)

@@ -10,9 +10,10 @@ import numpy as np
 from tinykiln import ops
 from tinykiln.graph import Array, Graph, Node, Output
 from tinykiln.graph.state import initial_value
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.batches import repeated
 from tinykiln.quantize.convert import QuantizedGraph
-from tinykiln.quantize.traces import Runner, Samples, Values, batch_size, in_batches, over_steps
+from tinykiln.quantize.traces import Runner, Samples, Values, batch_size, over_steps
 from tinykiln.quantize.tuning.goals import model_goals
 from tinykiln.quantize.values import meant, represented, stored
 
@@ -68,7 +69,7 @@ class Examples:
         now = {x: initial_value(x)[None] for x in graph.updates}
         state = {x: repeated(value[0], len(chosen)).copy() for x, value in now.items()}
         runner = Runner(graph)
-        for number, clip in enumerate(itertools.islice(in_batches(samples, runs), max(chosen) + 1)):
+        for number, clip in enumerate(itertools.islice(stacks_of(samples, runs), max(chosen) + 1)):
             if number in places:
                 for kept, value in zip([*inputs, *state.values()], [*clip, *now.values()], strict=True):
                     kept[places[number]] = value

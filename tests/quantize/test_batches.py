@@ -5,16 +5,17 @@ from support.float_graphs import BLOCKS, float_input, network, samples_for
 from support.recurrent_graphs import MODELS
 from tinykiln import ops
 from tinykiln.graph import Graph
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.calibrate import calibrate
 from tinykiln.quantize.options import QuantizerSettings
-from tinykiln.quantize.traces import BatchPlayer, in_batches
+from tinykiln.quantize.traces import BatchPlayer
 from tinykiln.quantize.values import stored
 
 
 def assert_batches_give_each_samples_own_results(graph, samples, sequence=False):
     samples = [[stored(value, x.type) for value, x in zip(s, graph.inputs, strict=True)] for s in samples]
     stream, state = BatchPlayer(graph, sequence), {} if sequence else None
-    batches = [stream.play(inputs) for inputs in in_batches(samples, 4)]
+    batches = [stream.play(inputs) for inputs in stacks_of(samples, 4)]
     wanted = [ops.execute(graph, sample, state) for sample in samples]
     for x, each in zip(graph.outputs, zip(*wanted, strict=True), strict=True):
         got = np.concatenate([values[x] for values in batches])

@@ -8,8 +8,9 @@ import numpy as np
 
 from tinykiln.flows.quantization.evaluation import Evaluation
 from tinykiln.graph import Array, Graph
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.quantize.outcome import Measurement, real_outputs
-from tinykiln.quantize.traces import batch_size, in_batches
+from tinykiln.quantize.traces import batch_size
 
 _MOST_SAMPLES = 1000
 
@@ -63,7 +64,7 @@ class CalibrationScore:
         if classifier is None or classifier.is_class_number:
             return None
         run = real_outputs(self._reference, self._evaluation.sequence)
-        batches = in_batches(self._samples(), batch_size(self._reference))
+        batches = stacks_of(self._samples(), batch_size(self._reference))
         at = classifier.output
         scores = np.nan_to_num(np.concatenate([run(batch)[at] for batch in batches]).reshape(self.count, -1))
         are_chances = scores.min() >= 0 and scores.max() <= 1

@@ -23,12 +23,13 @@ from tinykiln.formats.models import self_contained
 from tinykiln.formats.samples.opening import checked_samples
 from tinykiln.graph import Array, Graph
 from tinykiln.metrics import Scorecard, Top1, find_classifier
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.passes import simplify
 from tinykiln.quantize.advice import Advice
 from tinykiln.quantize.coverage import Coverage
 from tinykiln.quantize.diagnosis import LayerError
 from tinykiln.quantize.outcome import Measurement, Watch, compare_outputs, real_outputs
-from tinykiln.quantize.traces import batch_size, in_batches
+from tinykiln.quantize.traces import batch_size
 from tinykiln.quantize.values import Range
 
 if TYPE_CHECKING:
@@ -227,6 +228,6 @@ def _from_resets(task: Task, graph: Graph, samples: SampleSet) -> Scorecard:
     tally, rest = task.tally(), iter(samples)
     for recording in samples.recordings:
         run = real_outputs(graph, sequence=True)
-        for inputs in in_batches(itertools.islice(rest, len(recording)), batch_size(graph)):
+        for inputs in stacks_of(itertools.islice(rest, len(recording)), batch_size(graph)):
             tally.add(inputs, run(inputs))
     return tally.scorecard()

@@ -1,6 +1,5 @@
 """Calls of a model, many at a time, so that no Python object is made or kept for each one."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from tinykiln.graph import Array
+from tinykiln.ops.stacked import stacks_of
 from tinykiln.targets.library import Library
 
 Sample = Sequence[Array]
@@ -60,12 +60,7 @@ def recordings_of(calls: Calls) -> Sequence[Calls]:
 
 
 def blocks_of(calls: Iterable[Sample], size: int) -> Iterator[list[Array]]:
-    if isinstance(calls, InBlocks):
-        yield from calls.blocks(size)
-        return
-    rest = iter(calls)
-    while some := list(itertools.islice(rest, size)):
-        yield stacked(some)
+    yield from calls.blocks(size) if isinstance(calls, InBlocks) else stacks_of(calls, size)
 
 
 def stacked(calls: Iterable[Sample]) -> list[Array]:
